@@ -1,0 +1,85 @@
+"""Fail a pytest test when its workload got slower on an Ascend NPU, and name the operator.
+
+The names in ``__all__`` are the whole public API. They are imported on first use, because pytest
+imports this package in every run, profiled or not.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from perfguard.api import compare, load
+    from perfguard.errors import PerfguardError
+    from perfguard.hooks import hookimpl
+    from perfguard.measure.current import current
+    from perfguard.model.comparison import Comparison, Finding
+    from perfguard.model.identity import Identity, Origin
+    from perfguard.model.profile import Profile
+    from perfguard.model.result import Report
+    from perfguard.model.run import Metric, Run
+    from perfguard.model.switch import Switch
+    from perfguard.protocols.backend import Availability, Backend, BackendOptions, Collector, Plan
+    from perfguard.protocols.parser import Parser
+    from perfguard.protocols.reporter import Reporter
+    from perfguard.protocols.request import Request
+    from perfguard.protocols.rule import Evidence, Rule
+
+__all__ = [
+    "Availability",
+    "Backend",
+    "BackendOptions",
+    "Collector",
+    "Comparison",
+    "Evidence",
+    "Finding",
+    "Identity",
+    "Metric",
+    "Origin",
+    "Parser",
+    "PerfguardError",
+    "Plan",
+    "Profile",
+    "Report",
+    "Reporter",
+    "Request",
+    "Rule",
+    "Run",
+    "Switch",
+    "compare",
+    "current",
+    "hookimpl",
+    "load",
+]
+
+_HOMES = {
+    "api": ("compare", "load"),
+    "errors": ("PerfguardError",),
+    "hooks": ("hookimpl",),
+    "measure.current": ("current",),
+    "model.comparison": ("Comparison", "Finding"),
+    "model.identity": ("Identity", "Origin"),
+    "model.profile": ("Profile",),
+    "model.result": ("Report",),
+    "model.run": ("Metric", "Run"),
+    "model.switch": ("Switch",),
+    "protocols.backend": ("Availability", "Backend", "BackendOptions", "Collector", "Plan"),
+    "protocols.parser": ("Parser",),
+    "protocols.reporter": ("Reporter",),
+    "protocols.request": ("Request",),
+    "protocols.rule": ("Evidence", "Rule"),
+}
+
+if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"perfguard.{module}"), name)
+                return value
+        raise AttributeError(f"module 'perfguard' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

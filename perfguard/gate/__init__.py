@@ -1,0 +1,1 @@
+"""Deciding whether something got slower, and why. No input or output."""

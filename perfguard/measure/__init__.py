@@ -1,0 +1,1 @@
+"""Taking runs: the step loop, marks, device locks and fresh processes."""

@@ -1,0 +1,85 @@
+"""Judged tests, as the history stores them and reporters show them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from perfguard.model.comparison import VERDICTS, Comparison, Verdict
+from perfguard.model.identity import Identity
+from perfguard.model.run import Run
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The runs that a test is compared with, all of one identity."""
+
+    test_id: str
+    runs: tuple[Run, ...]
+    switches: str = ""
+    """As typed after ``--npuprof=``, so that an update can measure the same way again."""
+    commit: str | None = None
+    date: str | None = None
+    """ISO 8601."""
+    reason: str | None = None
+    kept_in: str | None = None
+    """For people: the baseline file, or "the history"."""
+
+    @property
+    def identity(self) -> Identity:
+        return self.runs[0].identity
+
+
+@dataclass(frozen=True)
+class Result:
+    """One test's runs and verdict."""
+
+    id: str
+    comparison: Comparison
+    runs: tuple[Run, ...] = ()
+    """Empty when the measurement failed."""
+    baseline: Baseline | None = None
+    switches: str = ""
+    failed: bool = False
+    """Whether the verdict failed the test."""
+    accepted: bool = False
+    """Whether these runs were written to the baseline."""
+    source: str | None = None
+    """The test's own ``file:line``."""
+    plots: tuple[str, ...] = ()
+    """Absolute paths of PNG files."""
+    captures: tuple[str, ...] = ()
+    """Absolute paths of the captures that were kept or loaded."""
+    update_command: str | None = None
+    """The command that accepts these figures, without ``--reason``."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict
+
+
+@dataclass(frozen=True)
+class Revision:
+    """Where the code stood in git. All None outside a repository."""
+
+    commit: str | None = None
+    branch: str | None = None
+    committed: str | None = None
+    """ISO 8601, UTC."""
+    dirty: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    """All results of one pytest run or one command."""
+
+    id: str
+    """Unique across machines."""
+    started: str
+    """ISO 8601, UTC."""
+    results: tuple[Result, ...] = ()
+    revision: Revision = field(default_factory=Revision)
+
+    def counts(self) -> dict[Verdict, int]:
+        """Return how many tests got each verdict that occurred, worst first."""
+        verdicts = [result.verdict for result in self.results]
+        return {verdict: verdicts.count(verdict) for verdict in VERDICTS if verdict in verdicts}

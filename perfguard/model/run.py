@@ -1,0 +1,122 @@
+"""A run: one process's measurement of a test, reduced to the figures that are judged and stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Literal
+
+from perfguard.model.identity import Identity
+
+Direction = Literal["lower", "higher"]
+
+STEP_METRICS = {
+    "device_time": "us",
+    "step_time": "us",
+    "communication_time": "us",
+    "free_time": "us",
+    "kernel_count": "count",
+    "aicpu_count": "count",
+    "collective_count": "count",
+    "sync_count": "count",
+    "peak_memory": "bytes",
+}
+"""The metrics that the core derives for each step and rank, with their units. Lower is better."""
+
+RANGE_PREFIX = "range:"
+"""``npu_profile.range("attention")`` yields the metric ``range:attention``: its device time."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One figure of one rank. A figure that was not measured has no Metric; it is never 0."""
+
+    values: tuple[float, ...]
+    """One value a step, or a single value that stands for the whole run. Never empty."""
+    unit: str
+    """``us``, ``bytes``, ``count``, ``ratio``, or any other text."""
+    better: Direction = "lower"
+    kind: Literal["step", "range", "recorded", "table"] = "table"
+    """``table`` metrics (other tables' summaries, AI Core counters) are gated only where a limit names them."""
+
+    @property
+    def value(self) -> float:
+        """The run's value: the median over its steps."""
+        return median(self.values)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """All launches of one type with the same input shapes and data types, on one rank."""
+
+    name: str
+    """A kernel name without its counters."""
+    type: str | None = None
+    input_shapes: str | None = None
+    """Without quotes; ``;`` between tensors: ``32,3;64``."""
+    input_dtypes: str | None = None
+    time_us: float = 0.0
+    """Median over steps of the summed time. Without steps: the sum, with a cold first launch left out."""
+    calls: float = 0.0
+    """Median launches a step. Without steps: all launches."""
+    launch_us: float = 0.0
+    """Median time of one launch."""
+    communication: bool = False
+    core: str | None = None
+    """``AI_CORE``, ``AI_VECTOR_CORE``, ``AI_CPU``... Launches on AI CPU are an operator of their own."""
+    block_count: int | None = None
+    sources: dict[str, float] = field(default_factory=dict)
+    """Launches a step from each ``file:line``, where the capture knows it."""
+    counters: dict[str, float] = field(default_factory=dict)
+    """Mean AI Core counters of a launch, such as ``aic_mac_ratio``."""
+
+    @property
+    def label(self) -> str:
+        """What reports call the operator."""
+        return self.type or self.name
+
+    @property
+    def key(self) -> str:
+        """What matches the operator between runs."""
+        place = "AI_CPU" if self.core == "AI_CPU" else ""
+        stem = self.type if self.type and self.input_shapes else self.name
+        return "|".join((stem, self.input_shapes or "", self.input_dtypes or "", place)).rstrip("|")
+
+    @property
+    def source(self) -> str | None:
+        """The line that launches the operator most often."""
+        return max(self.sources, key=self.sources.__getitem__, default=None)
+
+
+@dataclass(frozen=True)
+class Rank:
+    """One rank's share of a run."""
+
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    operators: dict[str, Operator] = field(default_factory=dict)
+    """By ``Operator.key``."""
+    steps: tuple[int, ...] = ()
+    """Step ids. Empty without steps, and then each metric has one value for the whole capture."""
+    device: int | None = None
+    syncs: dict[str, float] = field(default_factory=dict)
+    """Host syncs a step from each ``file:line``, where the capture knows it."""
+    memory: tuple[tuple[float, float], ...] = ()
+    """A few hundred (microseconds since the start, bytes allocated) points, peaks kept. For plots only."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One process's measurement of a test."""
+
+    identity: Identity
+    ranks: dict[int, Rank]
+    versions: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()
+    """What a partial capture lacks. Empty for a whole one."""
+
+    @property
+    def stepped(self) -> bool:
+        """Whether the figures are per step, and not totals of a whole capture."""
+        return any(rank.steps for rank in self.ranks.values())

@@ -1,0 +1,1 @@
+"""Huawei Ascend support: the switch catalogue, capture parsers and the vendor's collectors."""

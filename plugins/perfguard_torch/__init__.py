@@ -1,0 +1,1 @@
+"""torch.profiler on CPU and CUDA as a backend."""
