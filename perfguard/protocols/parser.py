@@ -1,0 +1,23 @@
+"""Parsers: whatever turns a capture into a Profile."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from perfguard.model.profile import Profile
+
+
+class Parser:
+    """Subclass this, set ``name`` and implement both methods. The first parser to recognise a path reads it."""
+
+    name: str
+
+    def recognises(self, path: Path) -> bool:
+        """Say quickly, and by content, whether a file or folder is this parser's. Archives come unpacked."""
+        raise NotImplementedError
+
+    def parse(self, path: Path) -> Profile:
+        """Read the capture without changing it. Raise PerfguardError with the file, line and next step."""
+        raise NotImplementedError

@@ -1,0 +1,124 @@
+"""Finding plugins, and naming the one at fault when something of theirs raises."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+import pluggy
+
+from perfguard import hooks
+from perfguard.errors import PerfguardError, PluginError, nearest
+from perfguard.protocols.backend import Backend
+from perfguard.protocols.parser import Parser
+from perfguard.protocols.reporter import Reporter
+from perfguard.protocols.rule import Rule
+
+T = TypeVar("T", Backend, Parser, Rule, Reporter)
+
+HOOKS = ("perfguard_backends", "perfguard_parsers", "perfguard_rules", "perfguard_reporters")
+
+
+class Registry:
+    """The backends, parsers, rules and reporters of all plugins. A broken plugin does not stop the rest."""
+
+    def __init__(self) -> None:
+        self._manager = pluggy.PluginManager("perfguard")
+        self._manager.add_hookspecs(hooks)
+        self._provided: dict[tuple[str, str], list[Any]] = {}
+        self._owners: dict[int, str] = {}
+        self.failures: dict[tuple[str, str], str] = {}
+        """What went wrong, by plugin and hook. The hook is ``import`` for a plugin that did not load."""
+
+    @classmethod
+    def installed(cls) -> Registry:
+        """Return a registry of the plugins in the entry-point group, the bundled ones first."""
+        registry = cls()
+        points = entry_points(group="perfguard")
+        for point in sorted(points, key=lambda p: (getattr(p.dist, "name", "") != "perfguard", p.name)):
+            name = f"{point.name} ({point.value})"
+            try:
+                registry.register(point.load(), name)
+            except Exception as error:
+                registry.failures[name, "import"] = _describe(name, "while loading", error)
+        return registry
+
+    def register(self, plugin: object, name: str) -> None:
+        """Add a plugin. Raises PluginError for a misspelt hook, or one with arguments it cannot have."""
+        if self._manager.is_registered(plugin):
+            return
+        for attribute in dir(plugin):
+            marked = attribute.startswith("perfguard_") and self._manager.parse_hookimpl_opts(plugin, attribute)
+            if marked and attribute not in HOOKS:
+                raise PluginError(f"Plugin {name} has an unknown hook, {attribute}. {nearest(attribute, HOOKS)}")
+            if not marked and attribute in HOOKS:
+                raise PluginError(f"Plugin {name} defines {attribute}: put @perfguard.hookimpl above it.")
+        try:
+            self._manager.register(plugin, name)
+            self._manager.check_pending()
+        except pluggy.PluginValidationError as error:
+            self._manager.unregister(name=name)
+            raise PluginError(f"Plugin {name} cannot be used: {error}") from None
+
+    def backends(self) -> dict[str, Backend]:
+        return self._collect("perfguard_backends", Backend)
+
+    def parsers(self) -> list[Parser]:
+        return list(self._collect("perfguard_parsers", Parser).values())
+
+    def rules(self) -> list[Rule]:
+        """Return the rules. Raises PluginError if a plugin failed to give its own: no verdict is whole then."""
+        rules = list(self._collect("perfguard_rules", Rule).values())
+        for (_, hook), message in self.failures.items():
+            if hook == "perfguard_rules":
+                raise PluginError(message)
+        return rules
+
+    def reporters(self) -> list[Reporter]:
+        return list(self._collect("perfguard_reporters", Reporter).values())
+
+    @contextmanager
+    def blame(self, part: Backend | Parser | Rule | Reporter) -> Iterator[None]:
+        """Turn an unexpected exception from a plugin's object into a PluginError that names the plugin."""
+        try:
+            yield
+        except PerfguardError:
+            raise
+        except Exception as error:
+            owner = self._owners.get(id(part), type(part).__module__)
+            raise PluginError(_describe(owner, f"in {part.name!r}", error)) from error
+
+    def _collect(self, hook: str, kind: type[T]) -> dict[str, T]:
+        """Call each plugin's hook by itself, and once, so that one's exception costs only its own objects."""
+        found: dict[str, T] = {}
+        for implementation in reversed(getattr(self._manager.hook, hook).get_hookimpls()):
+            key = (implementation.plugin_name, hook)
+            if key not in self._provided:
+                self._provided[key] = self._call(implementation, hook, kind)
+            for part in self._provided[key]:
+                found.setdefault(part.name, part)
+        return found
+
+    def _call(self, implementation: pluggy.HookImpl, hook: str, kind: type[T]) -> list[T]:
+        name = implementation.plugin_name
+        try:
+            result: Any = implementation.function()
+            parts = [result] if isinstance(result, kind) else list(result or ())
+            for part in parts:
+                if not isinstance(part, kind) or not isinstance(getattr(part, "name", None), str):
+                    raise TypeError(f"{part!r} is not an instance of perfguard.{kind.__name__} with a name")
+        except Exception as error:
+            self.failures[name, hook] = _describe(name, f"in {hook}", error)
+            return []
+        self._owners.update({id(part): name for part in parts})
+        return parts
+
+
+def _describe(plugin: str, where: str, error: Exception) -> str:
+    if isinstance(error, PluginError):
+        return str(error)
+    frames = "".join(traceback.format_tb(error.__traceback__)[-3:]).rstrip()
+    return f"Plugin {plugin} failed {where}: {type(error).__name__}: {error}\n{frames}"
