@@ -1,0 +1,1 @@
+"""What the user asked for: options, the configuration file, marker arguments and switches."""

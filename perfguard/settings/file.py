@@ -1,0 +1,78 @@
+"""Finding and reading ``perfguard.toml``, or ``[tool.perfguard]`` of ``pyproject.toml``."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from perfguard.errors import UsageError, nearest
+from perfguard.settings.values import ALL_KEYS, Settings
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_ROOT_FILES = (
+    "perfguard.toml",
+    "pytest.toml",
+    "pytest.ini",
+    "pyproject.toml",
+    "tox.ini",
+    "setup.cfg",
+    "setup.py",
+)
+
+
+def find_root(start: Path) -> Path:
+    """Return the project's folder for a command run in ``start``: where pytest would put its rootdir."""
+    for folder in (start, *start.parents):
+        if any((folder / name).is_file() for name in _ROOT_FILES):
+            return folder
+        if (folder / ".git").exists():
+            break
+    return start
+
+
+def read_settings(root: Path) -> Settings:
+    """Return the defaults with the project's configuration file on top."""
+    settings = Settings(root, dir=root / Settings.dir, baselines=root / Settings.baselines)
+    found = {
+        path: table
+        for path in (root / "perfguard.toml", root / "pyproject.toml")
+        if path.is_file() and (table := _table(path)) is not None
+    }
+    if len(found) > 1:
+        raise UsageError(f"Both perfguard.toml and pyproject.toml in {root} configure perfguard. Keep one.")
+    for path, table in found.items():
+        values = {key.replace("_", "-"): value for key, value in table.items()}
+        tables = {key: values.pop(key) for key in list(values) if key not in ALL_KEYS and isinstance(values[key], dict)}
+        settings = replace(settings.overridden_by(values, path.name, keys=ALL_KEYS), tables=tables, file=path)
+    return settings
+
+
+def check_tables(settings: Settings, backends: list[str]) -> None:
+    """Refuse a table that is named after no backend."""
+    for name in settings.tables.keys() - {backend.replace("_", "-") for backend in backends}:
+        where = settings.file.name if settings.file else "the configuration"
+        raise UsageError(f"In {where}: the table {name!r} is unknown. {nearest(name, [*ALL_KEYS, *backends])}")
+
+
+def _table(path: Path) -> dict[str, Any] | None:
+    try:
+        raw = path.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        document = tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(f"{path} cannot be read: {error}. Mend the file and run again.") from None
+    tool = document.get("tool")
+    table = tool.get("perfguard") if isinstance(tool, dict) else None
+    if table is not None and not isinstance(table, dict):
+        raise UsageError(f"In {path.name}: tool.perfguard must be a table, headed [tool.perfguard].")
+    return document if table is None and path.name == "perfguard.toml" else table

@@ -1,0 +1,80 @@
+"""Reading ``tolerance``, ``budget``, ``forbid`` and ``require``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from perfguard.errors import UsageError
+from perfguard.model.policy import OPERATOR_PREFIX, Limit, Policy
+from perfguard.model.run import RANGE_PREFIX, STEP_METRICS
+from perfguard.model.units import parse_quantity
+
+POLICY_KEYS = ("tolerance", "budget", "forbid", "require")
+_UNITS = {**STEP_METRICS, "operator_time": "us"}
+_EXAMPLES = {"us": 'a time such as "12ms"', "bytes": 'a size such as "2GiB"', "count": "a plain number"}
+
+
+def read_policy(values: Mapping[str, Any], where: str) -> Policy:
+    """Return the limits among ``values``. Raises UsageError, starting with ``where``."""
+    return Policy(
+        {key: _tolerance(key, value, where) for key, value in _table(values, "tolerance", where)},
+        {key: _budget(key, value, where) for key, value in _table(values, "budget", where)},
+        _patterns(values, "forbid", where),
+        _patterns(values, "require", where),
+    )
+
+
+def _table(values: Mapping[str, Any], name: str, where: str) -> list[tuple[str, object]]:
+    table = values.get(name, {})
+    if not isinstance(table, Mapping) or not all(isinstance(key, str) and key for key in table):
+        example = "3%" if name == "tolerance" else "12ms"
+        raise UsageError(
+            f'In {where}: {name} must map metrics to limits, as in {{"device_time": "{example}"}}, not {table!r}.'
+        )
+    for key in table:
+        if key in (OPERATOR_PREFIX, RANGE_PREFIX):
+            raise UsageError(f"In {where}: the {name} key {key!r} needs a name or pattern after the colon.")
+        # Any other name may be a recorded metric, which only running the test can tell.
+        if key not in _UNITS and (close := get_close_matches(key.lower(), _UNITS, n=1, cutoff=0.88)):
+            raise UsageError(f"In {where}: {name} names the unknown metric {key!r}. Did you mean {close[0]!r}?")
+    return list(table.items())
+
+
+def _quantity(value: object) -> tuple[float, str | None] | None:
+    if isinstance(value, str):
+        try:
+            return parse_quantity(value)
+        except ValueError:
+            return None
+    if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+        return float(value), None
+    return None
+
+
+def _tolerance(key: str, value: object, where: str) -> Limit:
+    number, unit = _quantity(value) or (-1.0, None)
+    # A bare 5 could mean 5% or 500%, so only fractions below 1 may go without the sign.
+    if number < 0 or not (unit == "ratio" or (unit is None and number < 1)):
+        raise UsageError(f'In {where}: the tolerance for {key} must be a percentage such as "3%", not {value!r}.')
+    return Limit(number, where)
+
+
+def _budget(key: str, value: object, where: str) -> Limit:
+    expected = "us" if key.startswith((OPERATOR_PREFIX, RANGE_PREFIX)) else _UNITS.get(key)
+    quantity = _quantity(value)
+    if quantity is None or (expected and (quantity[0] < 0 or (quantity[1] or "count") != expected)):
+        example = _EXAMPLES.get(expected or "", "a number, with or without a unit")
+        raise UsageError(f"In {where}: the budget for {key} must be {example}, not {value!r}.")
+    return Limit(quantity[0], where, quantity[1])
+
+
+def _patterns(values: Mapping[str, Any], name: str, where: str) -> dict[str, str]:
+    patterns = values.get(name, ())
+    if isinstance(patterns, str):
+        patterns = [patterns]
+    if not isinstance(patterns, list | tuple) or not all(isinstance(p, str) and p for p in patterns):
+        raise UsageError(f'In {where}: {name} must be a list of patterns, as in ["Trans*"], not {patterns!r}.')
+    return dict.fromkeys((pattern.removeprefix(OPERATOR_PREFIX) for pattern in patterns), where)

@@ -1,0 +1,145 @@
+"""The settings, and the check of each one's value, wherever it was given."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from perfguard.errors import UsageError, nearest
+from perfguard.model.comparison import VERDICTS
+from perfguard.model.policy import Policy
+from perfguard.settings.limits import POLICY_KEYS, read_policy
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults, under the configuration file, under the command line, under a test's markers."""
+
+    root: Path
+    switches: tuple[tuple[str, str], ...] = ()
+    """Each source's switches as typed, with the name of the source. They add up."""
+    backend: str = "auto"
+    chip: str | None = None
+    update: bool = False
+    reason: str | None = None
+    against: str = "baseline"
+    fail_on: tuple[str, ...] | None = None
+    """None: the default, which depends on whether ``CI`` is set."""
+    runs: int = 5
+    isolate: bool = False
+    timeout: float = 900.0
+    report: tuple[Path, ...] = ()
+    dir: Path = Path(".npuprof")
+    baselines: Path = Path("baselines")
+    steps: int = 10
+    warmup: int = 3
+    devices: int = 1
+    policy: Policy = field(default_factory=Policy)
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each backend's own table of the configuration file."""
+    file: Path | None = None
+
+    @property
+    def history(self) -> Path:
+        return self.dir / "history.db"
+
+    def overridden_by(
+        self, values: Mapping[str, Any], where: str, *, keys: Collection[str], base: Path | None = None
+    ) -> Settings:
+        """Return these settings with checked ``values`` on top. Relative paths among them start at ``base``."""
+        changes: dict[str, Any] = {}
+        for key, value in values.items():
+            if key not in keys:
+                raise UsageError(f"In {where}: {key!r} is unknown. {nearest(str(key), keys)}")
+            if key in POLICY_KEYS:
+                continue
+            try:
+                changes[key.replace("-", "_")] = _CHECKS[key](value)
+            except ValueError as error:
+                raise UsageError(f"In {where}: {key} is {value!r}, but {error}") from None
+        base = base or self.root
+        for key in {"dir", "baselines"} & changes.keys():
+            changes[key] = base / changes[key]
+        if "report" in changes:
+            changes["report"] = tuple(base / path for path in changes["report"])
+        if "switches" in changes:
+            changes["switches"] = (*self.switches, (changes["switches"], where))
+        return replace(self, policy=self.policy.overridden_by(read_policy(values, where)), **changes)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("it must be text, and not empty.")
+    return value.strip()
+
+
+def _texts(value: object) -> list[str]:
+    return [_text(item) for item in value] if isinstance(value, list | tuple) else [_text(value)]
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("it must be true or false.")
+    return value
+
+
+def _whole(least: int) -> Callable[[object], int]:
+    def check(value: object) -> int:
+        if isinstance(value, str) and value.strip().isdecimal():
+            value = int(value)
+        if not isinstance(value, int) or isinstance(value, bool) or value < least:
+            raise ValueError(f"it must be a whole number, {least} or more.")
+        return value
+
+    return check
+
+
+def _seconds(value: object) -> float:
+    try:
+        seconds = float(str(value).removesuffix("s"))
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ValueError("it must be a number of seconds above 0.")
+    return seconds
+
+
+def _choice(value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{value!r} is not a choice. {nearest(str(value), choices)}")
+    return value
+
+
+def _verdicts(value: object) -> tuple[str, ...]:
+    words = [word.strip() for text in _texts(value) for word in text.split(",")]
+    choices = [*(verdict for verdict in VERDICTS if verdict != "passed"), "none"]
+    return tuple(word for word in words if _choice(word, choices) != "none")
+
+
+def _path(value: object) -> Path:
+    return Path(_text(value)).expanduser()
+
+
+_CHECKS: dict[str, Callable[[object], object]] = {
+    "switches": lambda value: ",".join(_texts(value)),
+    "backend": _text,
+    "chip": _text,
+    "update": _flag,
+    "reason": _text,
+    "against": lambda value: _choice(value, ("baseline", "history", "none")),
+    "fail-on": _verdicts,
+    "runs": _whole(1),
+    "isolate": _flag,
+    "timeout": _seconds,
+    "report": lambda value: [_path(text) for text in _texts(value)],
+    "dir": _path,
+    "baselines": _path,
+    "steps": _whole(1),
+    "warmup": _whole(0),
+    "devices": _whole(1),
+}
+ALL_KEYS = (*_CHECKS, *POLICY_KEYS)
+MARKER_KEYS = ("steps", "warmup", "switches", "devices", *POLICY_KEYS)

@@ -1,0 +1,32 @@
+"""Fixtures for all tests."""
+
+from pathlib import Path
+
+import pytest
+
+from support.cli import run_perfguard
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def _plain_environment(monkeypatch):
+    """Keep the CI system that runs these tests from changing what the product does."""
+    for name in ("CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("COLUMNS", "160")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real captures and timing data beside the checkout, which is not part of the project."""
+    if not (SHARED / "profiles").is_dir():
+        pytest.skip("the real captures are not beside this checkout")
+    return SHARED
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs the command line in an empty folder: ``cli("show", path).stdout``."""
+    monkeypatch.chdir(tmp_path)
+    return run_perfguard
