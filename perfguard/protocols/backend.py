@@ -129,6 +129,9 @@ class Backend:
             {name: f"{self.name} has no such setting" for name in switches if name not in known},
         )
 
+    def begin_test(self, plan: Plan | None) -> None:
+        """Hear of a marked test before its fixtures are set up, and with None once they are torn down."""
+
     def collector(self, request: Request) -> Collector:
         """Return a collector for work done in this process."""
         raise NotImplementedError
