@@ -1,0 +1,1 @@
+"""Backends on the frameworks' own profilers: torch_npu and MindSpore."""
