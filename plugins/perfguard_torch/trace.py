@@ -89,7 +89,11 @@ def is_trace(path: Path) -> bool:
     except _UNREADABLE:
         return False
     keys = (b'"deviceProperties"', b'"traceEvents"')
-    return head.lstrip().startswith(b"{") and b'"schemaVersion"' in head and any(key in head for key in keys)
+    return (
+        head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+        and b'"schemaVersion"' in head
+        and any(key in head for key in keys)
+    )
 
 
 def read_trace(path: Path) -> Trace:
