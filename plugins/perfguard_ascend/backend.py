@@ -1,0 +1,175 @@
+"""What every backend that collects on real hardware has in common."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import ClassVar
+
+from perfguard import Availability, Backend, BackendOptions, Identity, PerfguardError, Plan, Request, Switch
+from perfguard_ascend import chips
+from perfguard_ascend.machine import VISIBLE_DEVICES, Machine, performance_environment
+from perfguard_ascend.switches import BY_NAME, SWITCHES, chip_refusal, is_on, timing_settings
+
+_LEAST_FREE_BYTES = 2**29
+_EXPORT_GROWTH = 20
+"""The vendor asks for this many times a capture's raw size to be free."""
+
+
+class AscendBackend(Backend):
+    """A subclass sets the attributes below, and overrides ``missing``, ``refusal`` and ``collector``."""
+
+    switches: Sequence[Switch] = SWITCHES
+    priority: ClassVar[int | None] = None
+    packages: ClassVar[tuple[str, ...]] = ("torch", "torch_npu", "mindspore")
+    """The distributions whose versions are recorded, where they are installed."""
+    config_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of ``[tool.perfguard.<name>]``. Their values are in ``self.options.table``."""
+    switches_for: ClassVar[Mapping[str, Mapping[str, str]]] = {}
+    """The switches that each metric needs, turned on unless the user gave them."""
+
+    def __init__(self, machine: Machine | None = None) -> None:
+        self.machine = machine or Machine()
+        self.options = BackendOptions(Path())
+
+    def missing(self) -> str | None:
+        """Return what this backend lacks on a machine that has a device, in a clause, or None."""
+        return None
+
+    def refusal(self, name: str, value: str, switches: Mapping[str, str]) -> str | None:
+        """Return why this backend cannot collect one of ``switches``, in a clause, or None."""
+        return None
+
+    @property
+    def chip(self) -> str:
+        return self.machine.soc(self.options.device)
+
+    def versions(self) -> dict[str, str]:
+        found = self.machine.versions()
+        for package in self.packages:
+            if version := installed_version(package):
+                found[package] = version
+        return found
+
+    def availability(self) -> Availability:
+        if problem := self.machine.trouble() or self.missing():
+            return Availability(False, problem, versions=self.versions())
+        count = len(self.machine.devices)
+        found = f"{count} {self.chip} device{'s' if count > 1 else ''}"
+        return Availability(True, f"{self.tool()} and {found} were found", self.priority, self.versions())
+
+    def tool(self) -> str:
+        """Name what this backend collects with, for the reason why it was chosen."""
+        return self.name
+
+    def devices(self) -> Mapping[int, str | None]:
+        return self.machine.users()
+
+    def prepare(self, options: BackendOptions) -> None:
+        if unknown := sorted(options.table.keys() - set(self.config_keys)):
+            advice = f"Choose from: {', '.join(self.config_keys)}." if self.config_keys else "It takes no keys."
+            raise PerfguardError(f"In [tool.perfguard.{self.name}]: {unknown[0]!r} is unknown. {advice}")
+        self.options = options
+        if options.chip and chips.normalise(options.chip) != self.chip:
+            raise PerfguardError(
+                f"The chip must be {options.chip}, and this machine's is {self.chip}. "
+                "Run on that chip, or drop --npuprof-chip and the chip key of the configuration."
+            )
+        if options.device is not None:
+            os.environ.update(self._visibility([options.device]))
+
+    def plan(self, switches: Mapping[str, str], needs: frozenset[str]) -> Plan:
+        wanted = dict(switches)
+        for metric in sorted(needs):
+            wanted = {**self.switches_for.get(metric, {}), **wanted}
+        unsupported = self._unsupported(wanted)
+        taken = {name: value for name, value in sorted(wanted.items()) if name not in unsupported}
+        return Plan(
+            Identity(self.name, self.chip, settings=self.settings(taken)),
+            taken,
+            # Nothing is lost when a switch that is off cannot be had, unless it is on by default.
+            {
+                name: why
+                for name, why in unsupported.items()
+                if is_on(wanted, name) or name in ("task-time", "ascendcl")
+            },
+            self.versions(),
+            performance_environment(),
+        )
+
+    def settings(self, switches: Mapping[str, str]) -> dict[str, str]:
+        """Return the identity's settings. Override this where the collector does more than was asked."""
+        return timing_settings(switches, self.chip)
+
+    def launch(self, request: Request, argv: Sequence[str], env: Mapping[str, str], cwd: Path | None) -> int:
+        if not argv:
+            raise PerfguardError(f"The {self.name} backend needs a program. Only msprof samples the system alone.")
+        check_disk(request.folder)
+        return request.run(argv, self.on_locked_devices(request, env), cwd)
+
+    def on_locked_devices(self, request: Request, env: Mapping[str, str]) -> dict[str, str]:
+        """Return a program's environment, in which its first devices are those locked for it."""
+        chosen_by_user = env.get(VISIBLE_DEVICES) != os.environ.get(VISIBLE_DEVICES)
+        if chosen_by_user or not request.devices:
+            return dict(env)
+        return {**env, **self._visibility(sorted(request.devices))}
+
+    def label(self, request: Request, capture: Path, notes: Iterable[str] = ()) -> None:
+        """Write into a capture what it cannot say itself, so that a kept one still has its identity."""
+        label = {
+            "format": 1,
+            "backend": self.name,
+            "chip": self.chip,
+            "settings": self.settings(request.switches),
+            "versions": self.versions(),
+            "environment": performance_environment(),
+            "notes": list(notes),
+        }
+        (capture / "perfguard.json").write_text(json.dumps(label, indent=1) + "\n", encoding="utf-8")
+
+    def _visibility(self, devices: list[int]) -> dict[str, str]:
+        """The vendor does not support hiding devices while profiling, so they are hidden only when they must be."""
+        if VISIBLE_DEVICES not in os.environ and devices == self.machine.devices[: len(devices)]:
+            return {}
+        if os.environ.get(VISIBLE_DEVICES, "").split(",")[: len(devices)] == list(map(str, devices)):
+            return {}
+        return {VISIBLE_DEVICES: ",".join(map(str, devices))}
+
+    def _unsupported(self, wanted: Mapping[str, str]) -> dict[str, str]:
+        own = {switch.name for switch in self.switches}
+        unsupported = {}
+        for name, value in wanted.items():
+            if name not in own:
+                unsupported[name] = f"{self.name} has no such setting"
+            elif why := chip_refusal(name, value, self.chip) or self.refusal(name, value, wanted):
+                unsupported[name] = why
+        lost = [name for name in unsupported if is_on(wanted, name)]
+        for gone in lost:
+            for name in sorted(wanted.keys() & BY_NAME.keys() - unsupported.keys()):
+                if gone in BY_NAME[name].needs:
+                    unsupported[name] = f"it needs {gone}"
+                    lost.append(name)
+        return unsupported
+
+
+def installed_version(package: str) -> str | None:
+    """Return a distribution's version without importing it."""
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def check_disk(folder: Path, raw_bytes: int = 0) -> None:
+    """Refuse to collect into a folder, or to export ``raw_bytes`` in it, without room: the tools lose data silently."""
+    needed = _EXPORT_GROWTH * raw_bytes or _LEAST_FREE_BYTES
+    free = shutil.disk_usage(folder).free
+    if free < needed:
+        raise PerfguardError(
+            f"Only {free / 2**20:,.0f} MiB are free in {folder}, and the capture needs {needed / 2**20:,.0f} MiB. "
+            "Free some space, or choose another disk with --npuprof-dir."
+        )

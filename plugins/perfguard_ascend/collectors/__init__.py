@@ -1,0 +1,1 @@
+"""The backends that drive CANN's own collectors: msprof, its dynamic mode, and pyACL."""

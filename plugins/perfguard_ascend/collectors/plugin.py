@@ -1,0 +1,10 @@
+"""The entry point."""
+
+from __future__ import annotations
+
+from perfguard import Backend, hookimpl
+
+
+@hookimpl
+def perfguard_backends() -> list[Backend]:
+    return []
