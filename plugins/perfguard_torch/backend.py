@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from perfguard import Availability, Backend, BackendOptions, Collector, Identity, PerfguardError, Plan, Request
-from perfguard_ascend.frameworks.switches import MEMORY, SHAPES, STACKS
+from perfguard_ascend.switches import BY_NAME
 from perfguard_torch import machine
 
 _DEVICES = ("auto", "cpu", "cuda")
@@ -31,7 +31,7 @@ class TorchBackend(Backend):
     """Real timings, and real noise, on any machine that has PyTorch."""
 
     name = "torch"
-    switches = (SHAPES, MEMORY, STACKS)
+    switches = (BY_NAME["record-shapes"], BY_NAME["profile-memory"], BY_NAME["with-stack"])
 
     def __init__(self) -> None:
         self._wanted_device = "auto"
@@ -67,7 +67,7 @@ class TorchBackend(Backend):
             )
         known = {"task-time", *(switch.name for switch in self.switches)}
         taken = {name: value for name, value in switches.items() if name in known}
-        wanted = {"shapes": level != "l0", "memory": "peak_memory" in needs}
+        wanted = {"record-shapes": level != "l0", "profile-memory": "peak_memory" in needs}
         taken = {name: "on" for name, on in wanted.items() if on} | taken
         settings = {name: "on" for name, value in taken.items() if name != "task-time" and value == "on"}
         cuda = self._torch.version.cuda if self._device == "cuda" else None

@@ -30,9 +30,9 @@ class TorchCollector(Collector):
         self._recording = False
         self._profiler = profile(
             activities=[ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if self._cuda else [])],
-            record_shapes=request.switches.get("shapes") == "on",
-            profile_memory=request.switches.get("memory") == "on",
-            with_stack=request.switches.get("stacks") == "on",
+            record_shapes=request.switches.get("record-shapes") == "on",
+            profile_memory=request.switches.get("profile-memory") == "on",
+            with_stack=request.switches.get("with-stack") == "on",
         )
 
     def start(self) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from perfguard import Profile
 
-_SETTINGS = {"record_shapes": "shapes", "profile_memory": "memory", "with_stack": "stacks"}
+_SETTINGS = {"record_shapes": "record-shapes", "profile_memory": "profile-memory", "with_stack": "with-stack"}
 
 
 class TraceParser(Parser):

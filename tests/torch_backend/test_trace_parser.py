@@ -95,7 +95,7 @@ def test_cuda_kernels_take_the_step_operator_and_line_that_launched_them(cuda):
     assert first == ["ampere_sgemm_32x32_tn", "aten::addmm", "32;8,64;64,32", "model.py:12"]
     figures = cuda.steps[["device_time_us", "communication_time_us", "kernel_count"]]
     assert figures.to_numpy().tolist() == [[35, 20, 2], [8, 0, 1]]
-    assert str(cuda.origin.identity) == "torch, NVIDIA-A100-SXM4-80GB, shapes=on"
+    assert str(cuda.origin.identity) == "torch, NVIDIA-A100-SXM4-80GB, record-shapes=on"
     assert cuda.origin.pids == {0: PID}
 
 
