@@ -1,0 +1,110 @@
+"""A change of device time, split into a few operators and a remainder that add up to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from perfguard.model.comparison import Finding, MetricChange, OperatorChange
+from perfguard.model.result import Result
+
+_MOST_ADDED = 6
+_MOST_SAVED = 3
+_VISIBLE_SHARE = 0.01
+"""Of the largest movement. A smaller one joins the rest, unless a finding names it."""
+_ROUNDING = 1e-4
+"""Of an operator's time. Baselines are rounded, so an unchanged operator seems to move by less than this."""
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """``shown``, ``rest_us`` and ``overlap_us`` add up to ``total_us``."""
+
+    rank: int
+    shown: tuple[OperatorChange, ...]
+    """Most time added first, most saved last."""
+    rest_count: int
+    rest_us: float
+    overlap_us: float
+    device_time: MetricChange | None
+
+    @property
+    def total_us(self) -> float:
+        return sum(change.added_us for change in self.shown) + self.rest_us + self.overlap_us
+
+    @property
+    def has_overlap(self) -> bool:
+        """Whether the overlap is more than rounding."""
+        return abs(self.overlap_us) >= 0.001 * max(abs(change.added_us) for change in self.shown)
+
+
+def subjects(result: Result) -> tuple[Finding, ...]:
+    """Return the findings that the verdict is about."""
+    comparison = result.comparison
+    if result.verdict == "improved":
+        return comparison.improvements
+    return comparison.findings or comparison.doubts
+
+
+def focus_rank(result: Result) -> int:
+    """Return the rank of the worst finding, or else the one whose device time grew most."""
+    for finding in subjects(result):
+        if finding.rank is not None:
+            return finding.rank
+    times = [metric for metric in result.comparison.metrics if metric.metric == "device_time"]
+    if times:
+        return max(times, key=lambda metric: (metric.change or 0, metric.current or 0)).rank
+    return min(result.runs[0].ranks, default=0) if result.runs else 0
+
+
+def metric_change(result: Result, name: str, rank: int) -> MetricChange | None:
+    return next((m for m in result.comparison.metrics if m.metric == name and m.rank == rank), None)
+
+
+def is_named(change: OperatorChange, finding: Finding) -> bool:
+    """Whether a finding is about this operator."""
+    operator = change.operator
+    return (
+        finding.operator in (operator.label, operator.name)
+        and finding.input_shapes in (None, operator.input_shapes)
+        and finding.rank in (None, change.rank)
+    )
+
+
+def has_moved(change: OperatorChange) -> bool:
+    return abs(change.added_us) > _ROUNDING * change.operator.time_us
+
+
+def attribute(result: Result) -> Attribution | None:
+    """Return the operators that moved on the rank in focus, or None where none did or nothing was compared."""
+    rank = focus_rank(result)
+    changes = [change for change in result.comparison.operators if change.rank == rank]
+    moved = sorted(filter(has_moved, changes), key=lambda change: -abs(change.added_us))
+    if not moved or not any(change.before for change in changes):
+        return None
+
+    worst = subjects(result)[:3]
+    floor = _VISIBLE_SHARE * abs(moved[0].added_us)
+    visible = [change for change in moved if abs(change.added_us) >= floor]
+    added, saved = (_MOST_SAVED, _MOST_ADDED) if result.verdict == "improved" else (_MOST_ADDED, _MOST_SAVED)
+    shown = [c for c in visible if c.added_us > 0][:added] + [c for c in visible if c.added_us < 0][:saved]
+    for finding in worst:
+        named = next((change for change in moved if is_named(change, finding)), None)
+        if named and named not in shown:
+            shown.append(named)
+    return Attribution(
+        rank,
+        tuple(sorted(shown, key=lambda change: -change.added_us)),
+        len(changes) - len(shown),
+        sum(change.added_us for change in moved if change not in shown),
+        result.comparison.overlap_us.get(rank, 0.0),
+        metric_change(result, "device_time", rank),
+    )
+
+
+def source_of(change: OperatorChange) -> str | None:
+    return change.source or change.operator.source
+
+
+def calls_of(change: OperatorChange) -> tuple[float, float]:
+    """Return the launches before and after."""
+    return (change.before.calls if change.before else 0.0, change.after.calls if change.after else 0.0)

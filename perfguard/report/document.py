@@ -1,0 +1,61 @@
+"""The JSON report. Every key here is a promise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from perfguard.model.comparison import Finding, MetricChange
+from perfguard.model.result import Report, Result
+from perfguard.report import digest
+
+
+def document(report: Report) -> dict[str, Any]:
+    """Return the report as data that strict JSON can hold, with the tests in the order in which they ran."""
+    return {"format": 1, "tests": [_test(result) for result in report.results]}
+
+
+def _test(result: Result) -> dict[str, Any]:
+    comparison = result.comparison
+    return {
+        "id": _text(result.id),
+        "verdict": result.verdict,
+        "runs": comparison.runs,
+        "simulated": digest.is_simulated(result),
+        "reason": _text(comparison.reason),
+        "findings": [_finding(finding) for finding in comparison.findings],
+        "metrics": [_figures(metric) for metric in comparison.metrics],
+        "plots": [_text(path) for path in result.plots],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return _figures(finding) | {
+        "operator": _text(finding.operator),
+        "input_shapes": _text(finding.input_shapes),
+        "limit": number(finding.limit),
+        "source": _text(finding.source),
+        "message": _text(finding.message) or digest.sentence(finding),
+        "causes": [_text(cause) for cause in finding.causes],
+    }
+
+
+def _figures(figures: Finding | MetricChange) -> dict[str, Any]:
+    return {
+        "metric": _text(figures.metric),
+        "rank": None if figures.rank is None else int(figures.rank),
+        "baseline": number(figures.baseline),
+        "current": number(figures.current),
+        "unit": _text(figures.unit),
+        "change": number(figures.change),
+    }
+
+
+def number(value: float | None) -> float | None:
+    """Return a plain float, or None for what is absent or not finite. Users' rules may give numpy's."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _text(text: str | None) -> str | None:
+    """Spell out lone surrogates, which come from undecodable file names and which UTF-8 cannot hold."""
+    return None if text is None else str(text).encode("utf-8", "backslashreplace").decode()

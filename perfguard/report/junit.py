@@ -1,0 +1,24 @@
+"""A result as properties of its JUnit test case."""
+
+from __future__ import annotations
+
+from perfguard.model.result import Result
+from perfguard.report import digest
+from perfguard.report.document import number
+from perfguard.report.wording import plain
+
+_UNIT_SUFFIXES = {"us": "_us", "bytes": "_bytes"}
+
+
+def properties(result: Result) -> list[tuple[str, str]]:
+    """Return the verdict, where it was measured, and each metric with its baseline and change."""
+    pairs = [("verdict", str(result.verdict)), ("simulated", str(digest.is_simulated(result)).lower())]
+    if identity := digest.identity_of(result):
+        pairs += [("backend", identity.backend), ("chip", identity.chip)]
+    pairs.append(("runs", str(result.comparison.runs)))
+    ranked = digest.has_ranks(result)
+    for metric in result.comparison.metrics:
+        name = (f"rank{metric.rank}." if ranked else "") + metric.metric + _UNIT_SUFFIXES.get(metric.unit, "")
+        figures = {name: metric.current, f"{name}.baseline": metric.baseline, f"{name}.change": metric.change}
+        pairs += [(key, f"{value:.12g}") for key, value in figures.items() if number(value) is not None]
+    return [(plain(f"npuprof.{name}"), plain(value)) for name, value in pairs]

@@ -1,0 +1,204 @@
+"""A figure laid out in inches from its top left corner, which is several times quicker than automatic layout."""
+
+from __future__ import annotations
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from perfguard.model.units import format_quantity
+from perfguard.report.plots.chart import FAINT, INK, MUTED, Chart, arrow
+from perfguard.report.plots.fonts import legible
+from perfguard.report.wording import ELLIPSIS, cells, plain, shorten
+
+WIDTH_IN = 9.0
+"""About as wide as a pull-request comment at 100 dots an inch, so type keeps its size there."""
+_DPI = 120
+_MARGIN_IN = 0.25
+_HEADER_IN = 1.2
+_FOOTER_IN = 0.7
+_ROW_IN = 0.46
+_WIDEST_LABEL_IN = 3.7
+_STYLE = {
+    "font.size": 10,
+    "text.parse_math": False,
+    "text.color": INK,
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": MUTED,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": FAINT,
+    "hatch.linewidth": 0.8,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+}
+
+
+def render(chart: Chart) -> bytes:
+    """Draw a chart under matplotlib's defaults, whatever the user's tests have set, and restore their settings."""
+    defaults: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Older releases warn of their own use of pyparsing.
+        with matplotlib.rc_context(defaults | _STYLE):
+            canvas = Canvas()
+            chart.paint(canvas)
+            canvas.header(chart.title, chart.subtitle)
+            picture = canvas.picture()
+    about = PngInfo()
+    about.add_text("Fingerprint", chart.fingerprint)
+    output = io.BytesIO()
+    picture.save(output, "PNG", pnginfo=about)
+    return output.getvalue()
+
+
+class Canvas:
+    """One plot under a title, a subtitle and a legend. All text goes through ``write`` or ``note``."""
+
+    def __init__(self) -> None:
+        self._figure = Figure(figsize=(WIDTH_IN, 1), dpi=_DPI, facecolor="white")
+        self._ruler = RendererAgg(1, 1, _DPI)
+        self._height_in = 1.0
+        self._plot_in = 1.0
+        self._spelt_out = False
+
+    def plot(self, height_in: float = 2.7, left_in: float = 1.15, right_in: float = _MARGIN_IN) -> Axes:
+        """Size the figure for a plot this high, and return its axes."""
+        self._height_in = _HEADER_IN + height_in + _FOOTER_IN
+        self._plot_in = WIDTH_IN - left_in - right_in
+        self._figure.set_size_inches(WIDTH_IN, self._height_in)
+        bottom, height = _FOOTER_IN / self._height_in, height_in / self._height_in
+        return self._figure.add_axes((left_in / WIDTH_IN, bottom, self._plot_in / WIDTH_IN, height))
+
+    def rows(self, labels: Sequence[tuple[str, str]], row_in: float = _ROW_IN) -> Axes:
+        """Return axes with row 0 at the top, and a name and a detail to the left of each row."""
+        widest = max(max(self.width_in(name, 10.5, bold=True), self.width_in(detail, 9)) for name, detail in labels)
+        label_in = min(widest, _WIDEST_LABEL_IN)
+        axes = self.plot(row_in * len(labels), _MARGIN_IN + label_in + 0.25)
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+        axes.set_yticks([])
+        axes.spines["left"].set_visible(False)
+        axes.grid(axis="x")
+        for row, (name, detail) in enumerate(labels):
+            middle = _HEADER_IN + row_in * (row + 0.5)
+            self.write(_MARGIN_IN, middle + (-0.02 if detail else 0.05), name, 10.5, label_in, bold=True)
+            self.write(_MARGIN_IN, middle + 0.15, detail, 9, label_in, color=MUTED)
+        return axes
+
+    def leave_room(self, axes: Axes, low: float, high: float, texts: Sequence[str]) -> None:
+        """Show ``low`` to ``high``, with room on the right for the widest of the texts."""
+        room_in = min(max(self.width_in(text, 10, bold=True) for text in texts) + 0.12, self._plot_in * 0.6)
+        span = (high - low) or 1.0
+        axes.set_xlim(low, low + span * self._plot_in / (self._plot_in - room_in))
+
+    def header(self, title: str, subtitle: str) -> None:
+        room_in = WIDTH_IN - 2 * _MARGIN_IN
+        size = 14 if self.width_in(title, 14, bold=True) <= room_in else 12
+        self.write(_MARGIN_IN, 0.4, title, size, room_in, bold=True)
+        self.write(_MARGIN_IN, 0.68, subtitle, 10, room_in, color=MUTED)
+        if self._spelt_out:
+            advice = "Some names are spelt in Latin letters: no installed font has their characters."
+            self.write(_MARGIN_IN, self._height_in - 0.06, advice, 7.5, room_in, color=MUTED)
+
+    def legend(self, handles: Sequence[Artist]) -> None:
+        """Put a legend in one line above the plot. Its labels are our own words, never a user's."""
+        corner = (1 - _MARGIN_IN / WIDTH_IN, 1 - (_HEADER_IN - 0.05) / self._height_in)
+        self._figure.legend(
+            handles=handles,
+            loc="lower right",
+            bbox_to_anchor=corner,
+            ncols=len(handles),
+            frameon=False,
+            borderaxespad=0,
+            handlelength=1.6,
+            columnspacing=1.4,
+        )
+
+    def write(
+        self,
+        left_in: float,
+        down_in: float,
+        text: str,
+        size: float,
+        room_in: float,
+        *,
+        bold: bool = False,
+        **style: Any,
+    ) -> None:
+        """Write on the figure, cutting out the middle of what does not fit."""
+        if text:
+            fitted, font = self._fitted(text, size, room_in, bold)
+            place = (left_in / WIDTH_IN, 1 - down_in / self._height_in)
+            self._figure.text(*place, fitted, fontproperties=font, **style)
+
+    def note(
+        self,
+        axes: Axes,
+        point: tuple[float, float],
+        text: str,
+        *,
+        offset: tuple[float, float] = (5, 0),
+        size: float = 10,
+        room_in: float | None = None,
+        bold: bool = False,
+        **style: Any,
+    ) -> Text:
+        """Write beside a point of the plot; ``offset`` is in points."""
+        fitted, font = self._fitted(text, size, room_in or self._plot_in * 0.6, bold)
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.0}
+        style = {"va": "center_baseline", "annotation_clip": False, "bbox": backing} | style
+        return axes.annotate(fitted, point, offset, textcoords="offset points", fontproperties=font, **style)
+
+    def quantities(self, axis: Axis, unit: str | None, *, signed: bool = False) -> None:
+        """Mark an axis, whose limits are set, with round figures in one unit."""
+        low, high = axis.get_view_interval()
+        largest = max(abs(low), abs(high))
+        scales = {"us": (1e6, 1e3), "bytes": (2.0**30, 2.0**20, 2.0**10)}.get(unit or "", ())
+        scale = next((scale for scale in scales if largest >= 2 * scale), 1.0)
+        suffix = format_quantity(scale, unit)[1:] if scales else ""
+        locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=unit == "count")
+        ticks = list(locator.tick_values(low / scale, high / scale))
+        digits = max(0, math.ceil(-math.log10(ticks[1] - ticks[0]) - 1e-6))
+        layout = f"{'+' if signed else ''},.{digits}f"
+        axis.set_ticks([tick * scale for tick in ticks if low <= tick * scale <= high])
+        axis.set_major_formatter(FuncFormatter(lambda at, _: f"{at / scale:{layout}}{suffix}" if at else "0"))
+
+    def width_in(self, text: str, size: float, *, bold: bool = False) -> float:
+        shown, font = self._legible(shorten(text, 300), size, bold)
+        return self._measured_in(shown, font)
+
+    def picture(self) -> Image.Image:
+        """Return the figure with a palette of colours, which makes its file a third of the size."""
+        surface: Any = FigureCanvasAgg(self._figure)
+        surface.draw()
+        picture = Image.frombytes("RGBA", surface.get_width_height(), bytes(surface.buffer_rgba())).convert("RGB")
+        return picture.quantize(64, Image.Quantize.FASTOCTREE)
+
+    def _legible(self, text: str, size: float, bold: bool) -> tuple[str, FontProperties]:
+        shown, font = legible(arrow(plain(text)), bold=bold)
+        self._spelt_out |= shown != arrow(plain(text))
+        return shown, FontProperties(fname=font, size=size)
+
+    def _measured_in(self, text: str, font: FontProperties) -> float:
+        return float(self._ruler.get_text_width_height_descent(text, font, False)[0] / _DPI) if text else 0.0
+
+    def _fitted(self, text: str, size: float, room_in: float, bold: bool) -> tuple[str, FontProperties]:
+        whole, font = self._legible(shorten(text, 300), size, bold)
+        shown = whole
+        while (width_in := self._measured_in(shown, font)) > room_in + 1e-6 and cells(shown) > len(ELLIPSIS):
+            shown = shorten(whole, min(cells(shown) - 1, int(cells(shown) * room_in / width_in)))
+        return shown, font

@@ -1,0 +1,64 @@
+"""What all charts have in common."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from perfguard.model.result import Result
+from perfguard.report import digest
+from perfguard.report.wording import plain
+
+if TYPE_CHECKING:
+    from perfguard.report.plots.canvas import Canvas
+
+# Okabe and Ito's palette for colour-blind readers. Sign, position or hatching always says the same as the colour.
+WORSE = "#D55E00"
+BETTER = "#0072B2"
+ACCENT = "#E69F00"
+BASELINE = "#9AA0A6"
+INK = "#1F2328"
+MUTED = "#59636E"
+FAINT = "#E4E7EB"
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Everything that one picture shows."""
+
+    name: str
+    """The end of its file name."""
+    title: str
+    subtitle: str
+
+    def paint(self, canvas: Canvas) -> None:
+        raise NotImplementedError
+
+    @property
+    def fingerprint(self) -> str:
+        """Kept in the PNG file, to tell later whether the file still shows this chart."""
+        return hashlib.sha256(repr(self).encode("utf-8", "backslashreplace")).hexdigest()
+
+    def png(self) -> bytes:
+        from perfguard.report.plots.canvas import render
+
+        return render(self)
+
+
+def titled(result: Result, title: str) -> str:
+    """Label simulated figures where no crop or cut can lose the label."""
+    return f"Simulated: {title}" if digest.is_simulated(result) else title
+
+
+def subtitle(result: Result, rank: int | None = None) -> str:
+    parts = [plain(result.id)]
+    if identity := digest.identity_of(result):
+        parts.append(f"{identity.backend} {identity.chip}".removesuffix(" unknown").removeprefix("unknown").strip())
+    if rank is not None and digest.has_ranks(result):
+        parts.append(f"rank {rank}")
+    return "  \N{MIDDLE DOT}  ".join(filter(None, parts))
+
+
+def arrow(text: str) -> str:
+    return text.replace(" -> ", " \N{RIGHTWARDS ARROW} ")

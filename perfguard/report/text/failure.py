@@ -1,0 +1,113 @@
+"""The text of one result: short first, detail after, the next command last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from perfguard.model.result import Result
+from perfguard.model.units import format_quantity
+from perfguard.report import digest
+from perfguard.report.attribution import Attribution, attribute, calls_of, source_of, subjects
+from perfguard.report.text.layout import columns, finished
+from perfguard.report.wording import before_after, clip, counted, plain, plain_lines, shorten, signed
+
+_MOST_LISTED = 6
+_ALIGN = "<<>>>><"
+
+
+def explain(result: Result) -> str:
+    """Return what happened to a test, why, and what to do. Its first line can stand alone."""
+    blocks = [
+        _opening(result),
+        _listed("Likely cause:", digest.causes(result)),
+        _operators(result),
+        _context(result),
+        _closing(result),
+    ]
+    return finished(line for block in blocks if block for line in (*block, ""))
+
+
+def _opening(result: Result) -> list[str]:
+    label = result.verdict + (" (simulated)" if digest.is_simulated(result) else "")
+    gist = digest.gist(result)
+    if result.verdict == "passed" and (metric := digest.main_metric(result)):
+        gist = f"{metric.metric} {before_after(metric.baseline, metric.current, metric.unit)}"
+    reason = plain_lines(result.comparison.reason) if result.comparison.reason else []
+    lines = [f"{label}: {gist}" if gist else label, *(line for line in reason if line != gist)]
+    said = "\n".join(lines)
+    sentences = [text for finding in subjects(result) if (text := digest.sentence(finding)) not in said]
+    return lines + _listed("", sentences)
+
+
+def _listed(title: str, items: Sequence[str]) -> list[str]:
+    lines = [f"  - {clip(item, 600)}" for item in items[:_MOST_LISTED]]
+    if len(items) > _MOST_LISTED:
+        lines.append(f"  and {len(items) - _MOST_LISTED:,} more")
+    return [title, *lines] if lines else []
+
+
+def _operators(result: Result) -> list[str]:
+    attribution = attribute(result) if subjects(result) else None
+    if attribution is None:
+        return []
+    header, *rows = operator_rows(attribution)
+    return [f"{operators_title(result, attribution)}:", *(f"  {line}" for line in columns([header, *rows], _ALIGN))]
+
+
+def operators_title(result: Result, attribution: Attribution) -> str:
+    scope = ["per step" if any(run.stepped for run in result.runs) else "whole capture"]
+    if digest.has_ranks(result):
+        scope.append(f"rank {attribution.rank}")
+    if digest.is_simulated(result):
+        scope.append("simulated")
+    verb = "saved" if result.verdict == "improved" else "added"
+    return f"Operators that {verb} the most time ({', '.join(scope)})"
+
+
+def operator_rows(attribution: Attribution) -> list[list[str]]:
+    """Return a header, the operators, the remainder and the total."""
+    rows = [["operator", "inputs", "calls", "before", "after", "added", "source"]]
+    rows += [
+        [
+            shorten(digest.operator_name(change.operator), 44),
+            shorten(digest.operator_inputs(change.operator), 44),
+            before_after(*calls_of(change)),
+            format_quantity(change.before.time_us if change.before else None, "us"),
+            format_quantity(change.after.time_us if change.after else None, "us"),
+            signed(change.added_us, "us"),
+            shorten(source_of(change) or "", 200),
+        ]
+        for change in attribution.shown
+    ]
+    if attribution.rest_count:
+        rows.append([counted(attribution.rest_count, "other"), "", "", "", "", signed(attribution.rest_us, "us"), ""])
+    if attribution.has_overlap:
+        rows.append(["overlap, medians", "", "", "", "", signed(attribution.overlap_us, "us"), ""])
+    total = attribution.device_time
+    before, after = (format_quantity(v, "us") for v in ((total.baseline, total.current) if total else (None, None)))
+    return [*rows, ["device_time", "", "", before, after, signed(attribution.total_us, "us"), ""]]
+
+
+def _context(result: Result) -> list[str]:
+    comparison = result.comparison
+    facts = []
+    if runs := digest.describe_runs(result):
+        facts.append(f"Measured: {runs}")
+    if result.baseline:
+        facts.append(f"Baseline: {digest.describe_baseline(result.baseline)}")
+    if comparison.smallest_change is not None:
+        facts.append(f"Smallest slowdown that could be seen: {comparison.smallest_change:.1%} of device_time")
+    if comparison.differences:
+        changed = (digest.difference(name, *pair) for name, pair in comparison.differences.items())
+        facts.append(f"Differs from the baseline: {'; '.join(changed)}")
+    if comparison.unchecked:
+        facts.append(f"Not checked, for lack of data: {plain(', '.join(comparison.unchecked))}")
+    return facts + [f"Note: {note}" for note in digest.notes(result)]
+
+
+def _closing(result: Result) -> list[str]:
+    lines = [f"Capture: {plain(path)}" for path in result.captures] if result.verdict != "passed" else []
+    lines += [f"Plot: {plain(path)}" for path in result.plots]
+    if step := digest.next_step(result):
+        lines.append(f"{step[0]}: {step[1]}")
+    return lines

@@ -1,0 +1,68 @@
+"""Handing a report to the reporters. One that fails costs only its own file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from perfguard.errors import PerfguardError, UsageError, nearest
+from perfguard.model.result import Report
+from perfguard.protocols.reporter import Reporter
+from perfguard.registry import Registry
+
+
+def check_paths(paths: Iterable[Path], registry: Registry) -> None:
+    """Raise UsageError for a report that could not be written, so that no test is run for nothing."""
+    for path in map(Path, paths):
+        _reporter_for(path, registry)
+        try:
+            parent = next(folder for folder in path.absolute().parents if folder.exists())
+            is_folder = path.is_dir()
+        except OSError as error:
+            raise UsageError(f"The report {path} cannot be written: {error.strerror}. Choose another path.") from None
+        if is_folder:
+            raise UsageError(f"The report {path} is a folder. Name a file.")
+        if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+            raise UsageError(f"The report {path} cannot be written: {parent} is not a writable folder.")
+
+
+def write_reports(report: Report, paths: Sequence[Path], folder: Path, registry: Registry) -> list[str]:
+    """Write each path, run the reporters that have no suffix, and return what went wrong."""
+    always = [reporter for reporter in registry.reporters() if reporter.suffix is None]
+    problems = _broken_plugins(registry)
+    jobs: list[tuple[Reporter | None, Path]] = [(None, path) for path in dict.fromkeys(map(Path, paths))]
+    for given, path in [*jobs, *((reporter, folder) for reporter in always)]:
+        try:
+            reporter = given or _reporter_for(path, registry)
+            if not given:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            _write(reporter, report, path, registry)
+        except (OSError, PerfguardError) as error:
+            what = f"The reporter {given.name!r} failed" if given else f"The report {path} was not written"
+            problems.append(f"{what}: {error}")
+    return problems
+
+
+def _write(reporter: Reporter, report: Report, path: Path, registry: Registry) -> None:
+    with registry.blame(reporter):
+        try:
+            reporter.write(report, path)
+        except OSError as error:  # A full disk is not the plugin's bug.
+            raise PerfguardError(str(error)) from error
+
+
+def _reporter_for(path: Path, registry: Registry) -> Reporter:
+    """The longest suffix wins, so that a plugin's ``.bench.json`` beats ``.json``; then the plugin added last."""
+    reporters = [reporter for reporter in registry.reporters() if reporter.suffix]
+    serving = [reporter for reporter in reporters if path.name.lower().endswith(str(reporter.suffix).lower())]
+    if not serving:
+        advice = nearest(path.suffix, {str(reporter.suffix) for reporter in reporters})
+        raise UsageError(
+            " ".join([f"No reporter writes a file named {path.name}. {advice}", *_broken_plugins(registry)])
+        )
+    return max(serving, key=lambda reporter: len(str(reporter.suffix)))
+
+
+def _broken_plugins(registry: Registry) -> list[str]:
+    return [message for (_, hook), message in registry.failures.items() if hook == "perfguard_reporters"]
