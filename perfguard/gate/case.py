@@ -1,0 +1,101 @@
+"""One test's evidence, with what the default rules and the verdict all need worked out once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from perfguard.gate.busy import load_could_explain
+from perfguard.gate.checks import Check
+from perfguard.gate.diagnosis import Diagnosis
+from perfguard.gate.metric_checks import check_metrics
+from perfguard.gate.operator_checks import check_operators
+from perfguard.gate.pairs import RankPair
+from perfguard.gate.procedure import Terms
+from perfguard.model.identity import differences
+from perfguard.protocols.rule import Evidence
+
+TEST_ALPHA = 0.001
+SUITE_ALPHA = 0.01
+_BUSY = "the machine was busy: its steps were far more uneven than the baseline's"
+_UNCONFIRMED = "further runs have yet to confirm it"
+
+
+@dataclass(frozen=True, eq=False)
+class Case(Evidence):
+    """Baseline and current runs have the same rank numbers."""
+
+    suite_size: int = 1
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> Case:
+        return evidence if isinstance(evidence, cls) else cls(**vars(evidence))
+
+    @property
+    def simulated(self) -> bool:
+        return self.current[0].identity.simulated
+
+    @cached_property
+    def pairs(self) -> list[RankPair]:
+        return [
+            RankPair(rank, [run.ranks[rank] for run in self.baseline], [run.ranks[rank] for run in self.current])
+            for rank in sorted(self.current[0].ranks)
+        ]
+
+    @property
+    def compared(self) -> list[RankPair]:
+        """The ranks, if there is a baseline."""
+        return self.pairs if self.baseline else []
+
+    @cached_property
+    def diagnoses(self) -> dict[int, Diagnosis]:
+        return {pair.rank: Diagnosis(pair) for pair in self.compared}
+
+    @cached_property
+    def differences(self) -> dict[str, tuple[str | None, str | None]]:
+        """The versions and environment variables that differ from the baseline's."""
+        if not self.baseline:
+            return {}
+        old, new = self.baseline[-1], self.current[0]
+        return differences(old.versions, new.versions) | differences(old.environment, new.environment)
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """Every gated figure of every rank."""
+        alpha = min(TEST_ALPHA, SUITE_ALPHA / max(self.suite_size, 1)) / len(self.pairs)
+        terms = Terms(alpha, self.deterministic, self.final)
+        checks = []
+        for pair in self.compared:
+            checks += check_metrics(pair, self.policy, terms, simulated=self.simulated).values()
+            checks += check_operators(pair, self.policy, terms)
+        return [check if self.deterministic else self._held_back(check) for check in checks]
+
+    def _held_back(self, check: Check) -> Check:
+        outcome = check.outcome
+        if outcome.state == "inconclusive" and not self.final:
+            return replace(check, withheld=_UNCONFIRMED)
+        if outcome.state == "regressed" and self._busy(check):
+            return replace(check, outcome=replace(outcome, state="inconclusive"), withheld=_BUSY)
+        return check
+
+    def _busy(self, check: Check) -> bool:
+        timed = check.unit == "us" or check.rule == "recorded"
+        if not timed or (check.operator and check.operator.added_calls > 0 and not check.per_launch):
+            return False
+        return self._busy_clocks[
+            check.pair.rank, "step_time" if check.rule in ("step_time", "recorded") else "device_time"
+        ]
+
+    @cached_property
+    def _busy_clocks(self) -> dict[tuple[int, str], bool]:
+        return {
+            (pair.rank, clock): clock in pair.before.metrics
+            and clock in pair.after.metrics
+            and load_could_explain(pair.before.steps(clock), pair.after.steps(clock))
+            for pair in self.compared
+            for clock in ("device_time", "step_time")
+        }
+
+    def place(self, rank: int) -> str:
+        """Return `` on rank 3``, or nothing where there is one rank."""
+        return f" on rank {rank}" if len(self.pairs) > 1 else ""

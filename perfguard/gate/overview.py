@@ -1,0 +1,114 @@
+"""What a comparison shows whatever its verdict: every metric, every operator, and what went unchecked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from perfguard.gate.case import Case
+from perfguard.gate.metric_checks import DEFAULT_TOLERANCES
+from perfguard.gate.operator_checks import Traffic
+from perfguard.gate.pairs import RankPair
+from perfguard.gate.procedure import relative_change
+from perfguard.gate.rules.budget import is_shown_only
+from perfguard.gate.wording import count, listing, percent, where
+from perfguard.model.comparison import MetricChange, OperatorChange
+from perfguard.model.run import STEP_METRICS
+from perfguard.model.units import format_quantity
+
+_DEFAULT_RULES = (*DEFAULT_TOLERANCES, "sync_count", "aicpu_count")
+
+
+def metric_changes(case: Case) -> tuple[MetricChange, ...]:
+    """Return each rank's metrics, the core's own first."""
+    outcomes = {(check.pair.rank, check.metric): check.outcome for check in case.checks if not check.operator}
+    changes = []
+    for pair in case.pairs:
+        metrics = pair.before.metrics | pair.after.metrics
+        for name in dict.fromkeys([*(name for name in STEP_METRICS if name in metrics), *metrics]):
+            before, after = pair.before.value(name), pair.after.value(name)
+            change = None if before is None or after is None else relative_change(before, after)
+            outcome = outcomes.get((pair.rank, name))
+            limits = (outcome.limit, outcome.smallest_change) if outcome else (None, None)
+            changes.append(MetricChange(name, pair.rank, metrics[name].unit, before, after, change, *limits))
+    return tuple(changes)
+
+
+def operator_changes(case: Case) -> tuple[OperatorChange, ...]:
+    """Return every compute operator's change, most time added first."""
+    changes = []
+    for pair in case.compared:
+        diagnosis = case.diagnoses[pair.rank]
+        changes += [
+            OperatorChange(pair.rank, o.before, o.after, o.added_us, diagnosis.source(o), diagnosis.causes(o))
+            for o in pair.operators
+        ]
+    return tuple(sorted(changes, key=lambda change: -change.added_us))
+
+
+def overlaps(case: Case) -> dict[int, float]:
+    """Return, by rank, the change of device time that no operator's change accounts for."""
+    return {
+        pair.rank: added - sum(operator.added_us for operator in pair.operators)
+        for pair in case.compared
+        if (added := pair.added("device_time")) is not None
+    }
+
+
+def smallest_change(case: Case) -> float | None:
+    """Return the smallest slowdown of everything that every rank would have shown."""
+    by_rank: dict[int, float] = {}
+    for check in case.checks:
+        if check.metric == "device_time":
+            by_rank[check.pair.rank] = check.outcome.smallest_change
+        elif check.operator and not check.pair.totals_comparable:
+            by_rank[check.pair.rank] = min(check.outcome.smallest_change, by_rank.get(check.pair.rank, float("inf")))
+    return max(by_rank.values(), default=None)
+
+
+def unchecked(case: Case) -> tuple[str, ...]:
+    """Return the default rules that had no data, and any named metric that the baseline lacks."""
+    if not case.baseline:
+        return ()
+    checked = {check.metric for check in case.checks}
+    for pair in case.compared:
+        shared = pair.before.metrics.keys() & pair.after.metrics.keys()
+        checked |= shared & ({"aicpu_count", "sync_count"} if pair.totals_comparable else {"aicpu_count"})
+    return tuple(name for name in _DEFAULT_RULES if name not in checked)
+
+
+def notes(case: Case) -> Iterator[str]:
+    """Yield what the reader should know about how the verdict was reached."""
+    for key, budget in case.policy.budget.items():
+        if is_shown_only(case, key):
+            limit = format_quantity(budget.value, budget.unit)
+            yield f"The budget of {limit} for {key} ({where(budget.set_in)}) is not applied to simulated figures."
+    if case.simulated and any(m.kind == "recorded" for pair in case.pairs for m in pair.after.metrics.values()):
+        yield "Recorded metrics are shown and not gated: they were not measured on a device."
+    if any(check.outcome.assumed for check in case.checks):
+        yield _assumed_noise(case)
+    elif len(case.baseline) == 1 and not case.deterministic:
+        yield "The baseline has one run, so its noise was taken from the new runs. Record five."
+    for pair in case.compared:
+        yield from _rank_notes(case, pair)
+
+
+def _assumed_noise(case: Case) -> str:
+    totals = [check.outcome.noise for check in case.checks if check.metric == "device_time"]
+    parts = [check.outcome.noise for check in case.checks if check.operator and check.operator.before]
+    figures = [f"{percent(max(totals))} for device_time"] if totals else []
+    figures += [f"{percent(min(parts))} or more for an operator"] if parts else []
+    runs = f"{count(len(case.baseline), 'run')} against {len(case.current)}"
+    return f"With {runs}, the noise between runs was assumed, not measured: {listing(figures)}."
+
+
+def _rank_notes(case: Case, pair: RankPair) -> Iterator[str]:
+    place = case.place(pair.rank)
+    if not pair.stepped:
+        totals = "" if pair.totals_comparable else ", and totals were not judged because they cover unequal work"
+        yield f"Without steps{place}, operators were judged by their time a launch{totals}."
+    if (traffic := Traffic.of(pair)).moved and traffic.gained_us:
+        freed, gained = (format_quantity(time_us, "us") for time_us in (traffic.freed_us, traffic.gained_us))
+        yield f"Work moved between operators{place} ({freed} went, {gained} came), so it was judged by the totals."
+    gated = {n for n, m in pair.after.metrics.items() if m.kind in ("range", "recorded") or n in case.policy.tolerance}
+    if fresh := sorted(gated - pair.before.metrics.keys()):
+        yield f"Not judged{place}, because the baseline lacks it: {listing(fresh)}."

@@ -1,0 +1,75 @@
+"""The noise that is assumed between two single runs, as a fraction. docs/statistics.md gives its sources."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+OTHER_FIGURES = 0.05
+"""For recorded metrics, counters and the like, of whose noise nothing is known."""
+MEMORY = 0.02
+FREE_TIME = 0.25
+COMMUNICATION = 0.5
+BRIEF_US = 20.0
+"""One launch that is shorter than this says nothing: a cold one takes up to 13 times as long."""
+
+_COLD_LAUNCH = 12.0
+_KERNELS_IN_A_STEP = 0.05
+_STANDARD_ERRORS = 3.1
+
+
+@dataclass(frozen=True)
+class _Band:
+    below_us: float
+    total: float
+    """A total, measured many times."""
+    once: float
+    """A total, measured once."""
+    operator: float
+    """One operator among many."""
+
+
+_BANDS = (
+    _Band(BRIEF_US, total=0.10, once=0.50, operator=0.50),
+    _Band(100.0, total=0.06, once=0.30, operator=0.30),
+    _Band(1000.0, total=0.04, once=0.05, operator=0.15),
+    _Band(math.inf, total=0.03, once=0.03, operator=0.15),
+)
+
+
+def _band(duration_us: float) -> _Band:
+    return next(band for band in _BANDS if duration_us < band.below_us)
+
+
+def for_total(duration_us: float, samples: float) -> float:
+    """For a device time of ``duration_us`` a step or launch, of which a run has ``samples``."""
+    if samples <= 1 and duration_us < BRIEF_US:
+        return _COLD_LAUNCH
+    band = _band(duration_us)
+    return max(band.total, band.once / math.sqrt(max(samples, 1)))
+
+
+def for_operator(launch_us: float, share: float, total: float) -> float:
+    """For an operator. The more of the device time it is, the nearer its noise comes to that ``total``'s."""
+    own = _band(launch_us).operator
+    return max(total, min(own, total / share) if share else own)
+
+
+def for_step_time(step_us: float, free_us: float, communication_us: float) -> float:
+    """For a step's wall time. The host and the network vary far more than the kernels do."""
+    if step_us <= 0:
+        return FREE_TIME
+    busy_us = max(step_us - free_us - communication_us, 0)
+    return (busy_us * _KERNELS_IN_A_STEP + free_us * FREE_TIME + communication_us * COMMUNICATION) / step_us
+
+
+def from_steps(runs: Sequence[Sequence[float]]) -> float:
+    """Return how far two runs' medians may differ through the scatter of their steps alone."""
+    variances = []
+    for steps in runs:
+        if len(steps) > 2 and (middle := median(steps)) > 0:
+            deviation = 1.4826 * median(abs(step - middle) for step in steps) / middle
+            variances.append(math.pi / 2 * deviation**2 / len(steps))
+    return _STANDARD_ERRORS * math.sqrt(2 * sum(variances) / len(variances)) if variances else 0.0

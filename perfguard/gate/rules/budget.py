@@ -1,0 +1,121 @@
+"""Budgets: limits on a figure itself, which need no baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from perfguard.gate.case import Case
+from perfguard.gate.operator_checks import OPERATOR_TIME
+from perfguard.gate.pairs import RankPair, matches
+from perfguard.gate.procedure import centre, relative_change
+from perfguard.gate.wording import listing, named, where
+from perfguard.model.comparison import Finding
+from perfguard.model.policy import OPERATOR_PREFIX, Limit
+from perfguard.model.run import Direction, Operator
+from perfguard.model.units import format_quantity, in_base_unit
+from perfguard.protocols.rule import Evidence, Rule
+
+_FLOAT_ERROR = 1e-9
+
+
+def is_shown_only(case: Case, key: str) -> bool:
+    """Say whether a budget is on a simulated time, or on a figure recorded while simulating."""
+    if not case.simulated:
+        return False
+    metrics = [pair.after.metrics[key] for pair in case.pairs if key in pair.after.metrics]
+    return (
+        key.startswith(OPERATOR_PREFIX)
+        or key == OPERATOR_TIME
+        or any(m.unit == "us" or m.kind == "recorded" for m in metrics)
+    )
+
+
+class BudgetRule(Rule):
+    """Objects to a figure that is beyond its budget in every run."""
+
+    name = "budget"
+
+    def check(self, evidence: Evidence) -> Iterator[Finding]:
+        case = Case.of(evidence)
+        for key, budget in case.policy.budget.items():
+            for pair in () if is_shown_only(case, key) else case.pairs:
+                if key == OPERATOR_TIME:
+                    for operator in pair.after.operators.values():
+                        if not operator.communication:
+                            yield from _on_operators(case, pair, [operator], budget)
+                elif key.startswith(OPERATOR_PREFIX):
+                    pattern = key.removeprefix(OPERATOR_PREFIX)
+                    if operators := [o for o in pair.after.operators.values() if matches(o, pattern)]:
+                        yield from _on_operators(case, pair, operators, budget, key)
+                elif key in pair.after.metrics:
+                    yield from _on_metric(case, pair, key, budget)
+
+
+def _on_metric(case: Case, pair: RankPair, name: str, budget: Limit) -> Iterator[Finding]:
+    metric = pair.after.metrics[name]
+    scale, base_unit = in_base_unit(1.0, metric.unit)
+    if budget.unit not in (None, base_unit):
+        message = (
+            f"The budget for {name} ({where(budget.set_in)}) is in {budget.unit}, but {name} is in {metric.unit}. "
+            "Give the budget in the metric's unit, or as a bare number."
+        )
+        yield Finding(name, rank=pair.rank, message=message, verdict="error")
+        return
+    limit = budget.value / scale if budget.unit else budget.value
+    found = Finding(name, rank=pair.rank, baseline=pair.before.value(name), unit=metric.unit, limit=limit)
+    whole = metric.kind != "recorded" and name != "peak_memory" and not pair.after.runs[0].steps
+    subject = name + case.place(pair.rank) + (" over the whole capture" if whole else "")
+    yield from _against(case, found, subject, pair.after.values(name), budget, metric.better)
+
+
+def _on_operators(
+    case: Case, pair: RankPair, operators: list[Operator], budget: Limit, key: str | None = None
+) -> Iterator[Finding]:
+    """Hold the operators' summed time a step against the budget; without steps, the slowest one's launch."""
+    stepped = bool(pair.after.runs[0].steps)
+    operators = sorted(operators, key=lambda o: -(o.time_us if stepped else o.launch_us))
+    top = operators[0]
+    subject = named(top) + case.place(pair.rank)
+    if not stepped:
+        values, subject = pair.after.launches(top.key), f"One launch of {subject}"
+    else:
+        values = [sum(times) for times in zip(*(pair.after.times(o.key) for o in operators), strict=True)]
+        if len(operators) > 1:
+            subject = f"The time of {listing([named(o) for o in operators])}{case.place(pair.rank)}"
+    found = Finding(
+        OPERATOR_TIME, top.label, top.input_shapes, pair.rank, unit="us", limit=budget.value, source=top.source
+    )
+    yield from _against(case, found, subject, values, budget, "lower", key)
+
+
+def _against(
+    case: Case,
+    found: Finding,
+    subject: str,
+    values: list[float],
+    budget: Limit,
+    better: Direction,
+    key: str | None = None,
+) -> Iterator[Finding]:
+    assert found.limit is not None
+    sign = 1 if better == "lower" else -1
+    line = sign * found.limit + _FLOAT_ERROR * abs(found.limit)
+    if any(sign * centre(values[:runs]) <= line for runs in range(1, len(values) + 1)):
+        return
+    current = centre(values)
+    figure, limit = format_quantity(current, found.unit), format_quantity(found.limit, found.unit)
+    message = (
+        f"{subject} is {figure}, {'over' if better == 'lower' else 'under'} "
+        f"{f'the budget for {key}' if key else 'its budget'} of {limit} ({where(budget.set_in)})"
+    )
+    change = None if found.baseline is None else relative_change(found.baseline, current)
+    found = replace(found, current=current, change=change, message=f"{message}.")
+    if within := sum(sign * value <= line for value in values):
+        doubt = f"{within} of {len(values)} runs kept to it"
+    elif not (case.final or case.deterministic or found.unit == "count"):
+        doubt = "further runs have yet to confirm it"
+    else:
+        yield found
+        return
+    yield replace(found, message=f"{message}, but {doubt}.", verdict="inconclusive")

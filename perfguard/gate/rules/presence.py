@@ -1,0 +1,76 @@
+"""``forbid`` and ``require``: operators that must not, or must, run. They need no baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from perfguard.gate.case import Case
+from perfguard.gate.pairs import matches
+from perfguard.gate.rules.data import nearest_operator, undescribed
+from perfguard.gate.wording import named, times, where
+from perfguard.model.comparison import Finding
+from perfguard.protocols.rule import Evidence, Rule
+
+CALLS = "calls"
+
+
+class ForbidRule(Rule):
+    """Objects to each operator that a forbidden pattern names, on any rank and in any run."""
+
+    name = "forbid"
+
+    def check(self, evidence: Evidence) -> Iterator[Finding]:
+        case = Case.of(evidence)
+        for pattern, set_in in case.policy.forbid.items():
+            found = [(pair, o) for pair in case.pairs for o in pair.after.operators.values() if matches(o, pattern)]
+            if not found and (problem := undescribed(case, pattern)):
+                message = f"forbid {pattern!r} ({where(set_in)}) cannot be checked: {problem}"
+                yield Finding(CALLS, message=message, verdict="error")
+            for pair, operator in sorted(found, key=lambda match: -match[1].time_us):
+                often = times(operator.calls, stepped=bool(pair.after.runs[0].steps))
+                core = " on AI CPU" if operator.core == "AI_CPU" else ""
+                message = (
+                    f"{named(operator)}{case.place(pair.rank)} runs{core} {often}, "
+                    f"but {pattern!r} is forbidden ({where(set_in)})."
+                )
+                yield Finding(
+                    CALLS,
+                    operator.label,
+                    operator.input_shapes,
+                    pair.rank,
+                    current=operator.calls,
+                    unit="count",
+                    limit=0.0,
+                    source=operator.source,
+                    message=message,
+                )
+
+
+class RequireRule(Rule):
+    """Objects when a run has no operator that a required pattern names, on any of its ranks."""
+
+    name = "require"
+
+    def check(self, evidence: Evidence) -> Iterator[Finding]:
+        case = Case.of(evidence)
+        for pattern, set_in in case.policy.require.items():
+            ran = [
+                any(matches(o, pattern) for rank in run.ranks.values() for o in rank.operators.values())
+                for run in case.current
+            ]
+            if all(ran):
+                continue
+            if problem := undescribed(case, pattern):
+                message = f"require {pattern!r} ({where(set_in)}) cannot be checked: {problem}"
+                yield Finding(CALLS, message=message, verdict="error")
+                continue
+            runs = f" in {ran.count(False)} of {len(ran)} runs" if any(ran) else ""
+            message = f"No operator matches {pattern!r}{runs}, but one is required ({where(set_in)})."
+            gone = [o for pair in case.compared for o in pair.before.operators.values() if matches(o, pattern)]
+            causes = [
+                f"The baseline ran {named(o)} {times(o.calls, stepped=case.baseline[0].stepped)}." for o in gone[:1]
+            ]
+            hint = "" if gone or any(ran) else nearest_operator(case, pattern)
+            yield Finding(
+                CALLS, pattern, current=0.0, unit="count", message=f"{message} {hint}".rstrip(), causes=tuple(causes)
+            )
