@@ -2,6 +2,7 @@
 
 from perfguard_ascend.switches.catalogue import (
     BY_NAME,
+    FRAMEWORK_SWITCHES,
     HOST_SWITCHES,
     METRIC_GROUPS,
     MSPROF_SWITCHES,
@@ -13,6 +14,7 @@ from perfguard_ascend.switches.effect import chip_refusal, is_on, metric_group, 
 
 __all__ = [
     "BY_NAME",
+    "FRAMEWORK_SWITCHES",
     "HOST_SWITCHES",
     "METRIC_GROUPS",
     "MSPROF_SWITCHES",

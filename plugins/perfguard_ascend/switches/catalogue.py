@@ -150,6 +150,25 @@ CAPTURE_SWITCHES = (
     ),
 )
 
+FRAMEWORK_SWITCHES = (
+    Switch("record-shapes", "Input shapes of the framework's operators", aliases=("shapes",)),
+    Switch("profile-memory", "Allocations of the framework, and so peak memory", aliases=("memory",)),
+    Switch("with-stack", "Python stacks, and so source lines", aliases=("stacks",)),
+    Switch("with-modules", "The module that called each operator", aliases=("modules",)),
+    Switch("with-flops", "The framework's count of floating-point operations", aliases=("flops",)),
+    Switch("op-attr", "Attributes of each operator, in the database"),
+    Switch("record-op-args", "Arguments of each operator", aliases=("op-args",)),
+    Switch(
+        "gc-detect-threshold",
+        "Python garbage collections that take at least this many milliseconds",
+        values=("off",),
+        bare="1",
+        bounds=(0, 3_600_000),
+        aliases=("gc-detect",),
+    ),
+    Switch("parallel-strategy", "MindSpore's parallel strategy"),
+)
+
 PROGRAM_SWITCHES = (
     Switch(
         "acl-json",
@@ -162,5 +181,5 @@ PROGRAM_SWITCHES = (
 )
 
 MSPROF_SWITCHES = (*TASK_SWITCHES, *SYSTEM_SWITCHES, *HOST_SWITCHES, *CAPTURE_SWITCHES)
-SWITCHES = (*MSPROF_SWITCHES, *PROGRAM_SWITCHES)
+SWITCHES = (*MSPROF_SWITCHES, *FRAMEWORK_SWITCHES, *PROGRAM_SWITCHES)
 BY_NAME = {switch.name: switch for switch in SWITCHES}

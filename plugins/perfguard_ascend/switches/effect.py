@@ -18,6 +18,13 @@ _ALTER_TIMING = (
     "runtime-api",
     "task-block",
     "task-memory",
+    "op-attr",
+    "profile-memory",
+    "record-op-args",
+    "record-shapes",
+    "with-flops",
+    "with-modules",
+    "with-stack",
 )
 
 
