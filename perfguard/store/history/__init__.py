@@ -1,0 +1,78 @@
+"""The history: every judged run, in one SQLite file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timezone
+from pathlib import Path
+
+from perfguard.errors import PerfguardError
+from perfguard.model.result import Baseline, Report, Result, Revision
+from perfguard.store.history.database import reading, writing
+from perfguard.store.history.references import References
+from perfguard.store.history.sessions import Session, read_report, read_sessions, write_report
+
+
+def new_report(results: Iterable[Result], revision: Revision) -> Report:
+    """Return a report that starts now, under an id that no other machine will choose."""
+    started = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+    return Report(os.urandom(10).hex(), started, tuple(results), revision)
+
+
+class History:
+    """No connection is kept open. Every method raises PerfguardError for a file that it cannot use."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def add(self, report: Report) -> bool:
+        """Store all of a report or none of it. Returns False, and changes nothing, if its id is already there."""
+        with writing(self.path) as rows:
+            if rows.find("_sessions", "name", report.id):
+                return False
+            write_report(rows, report)
+        return True
+
+    def sessions(self, *, required: bool = False) -> list[Session]:
+        """Return what is stored, oldest first. With ``required``, having nothing is an error."""
+        sessions = []
+        if self.path.exists():
+            with reading(self.path) as rows:
+                sessions = read_sessions(rows)
+        if required and not sessions:
+            problem = "holds no runs" if self.path.exists() else "does not exist"
+            raise PerfguardError(
+                f"The history {self.path} {problem}. Run `pytest --npuprof` first, or name its folder with --dir."
+            )
+        return sessions
+
+    def report(self, report_id: str | None = None) -> Report:
+        """Return the report whose id is, or starts with, ``report_id``; by default the latest."""
+        sessions = self.sessions(required=True)
+        if report_id is not None:
+            exact = [session for session in sessions if session.id == report_id]
+            sessions = exact or [session for session in sessions if session.id.startswith(report_id)]
+            if len(sessions) != 1:
+                raise PerfguardError(
+                    f"{self.path} has {len(sessions) or 'no'} sessions whose id starts with {report_id!r}. "
+                    "`perfguard history list` shows the ids."
+                )
+        with reading(self.path) as rows:
+            return read_report(rows, sessions[-1])
+
+    def merge(self, other: History) -> tuple[int, int]:
+        """Copy the sessions that this history lacks, each whole. Returns how many were new and how many were not."""
+        known = {session.id for session in self.sessions()}
+        sessions = other.sessions()
+        added = 0
+        for session in sessions:
+            if session.id not in known:
+                with reading(other.path) as rows:
+                    report = read_report(rows, session)
+                added += self.add(report)
+        return added, len(sessions) - added
+
+    def references(self, root: Path) -> Mapping[str, list[Baseline]]:
+        """Return, by test id, the runs to judge the checkout at ``root`` against. Each is read when asked for."""
+        return References(self.path, root)

@@ -1,0 +1,151 @@
+"""A comparison in the history, as two JSON documents: what recurs from run to run, and what does not.
+
+Keys are only ever added, and one that holds its default is left out. An operator is stored as its position in the
+first run of its side, with the fields in which it differs from that one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from perfguard.model.comparison import Comparison, Finding, MetricChange, OperatorChange, Verdict
+from perfguard.model.run import Operator, Run
+from perfguard.store.history.run_rows import counter, figure
+from perfguard.store.values import plain_text
+
+Document = dict[str, Any]
+
+FINDING_KEYS = (
+    *("metric", "operator", "input_shapes", "rank", "baseline", "current", "unit", "change", "limit", "source"),
+    *("message", "causes", "rule", "verdict"),
+)
+OPERATOR_KEYS = (
+    *("name", "type", "input_shapes", "input_dtypes", "time_us", "calls", "launch_us", "communication", "core"),
+    *("block_count", "sources", "counters"),
+)
+_FINDING_LISTS = ("findings", "doubts", "improvements")
+_SCALARS = ("smallest_change", "runs", "simulated", "open", "gross")
+
+
+def without_defaults(**fields: Any) -> Document:
+    return {key: value for key, value in fields.items() if value is not None and value not in ("", (), [], {})}
+
+
+def write_comparison(comparison: Comparison, before: Sequence[Run], after: Sequence[Run]) -> tuple[Document, Document]:
+    """Return the part that results against one baseline share, and the rest."""
+    old_side, new_side = _Side(before), _Side(after)
+    old = sorted(((c.rank, c.before) for c in comparison.operators if c.before), key=lambda p: (p[0], p[1].key))
+    positions = {(rank, id(operator)): index for index, (rank, operator) in enumerate(old)}
+    metrics = comparison.metrics
+    context = without_defaults(
+        before=[old_side.write(rank, operator) for rank, operator in old],
+        metrics=[[m.metric, m.rank, m.unit, m.baseline, m.limit] for m in metrics],
+        differences=comparison.differences,
+        unchecked=comparison.unchecked,
+        notes=comparison.notes,
+    )
+    outcome = without_defaults(
+        metrics=[[m.current, m.change, m.smallest_change] for m in metrics],
+        operators=[
+            [c.rank, positions.get((c.rank, id(c.before))), c.after and new_side.write(c.rank, c.after), *_unusual(c)]
+            for c in comparison.operators
+        ],
+        overlap_us=list(comparison.overlap_us.items()),
+        **{name: [_write_finding(finding) for finding in getattr(comparison, name)] for name in _FINDING_LISTS},
+        **{name: getattr(comparison, name) for name in _SCALARS if getattr(comparison, name) is not False},
+    )
+    return context, outcome
+
+
+def read_comparison(
+    verdict: Verdict, reason: str | None, context: Document, outcome: Document, sides: Sequence[Sequence[Run]]
+) -> Comparison:
+    old_side, new_side = map(_Side, sides)
+    changes = []
+    for rank, position, written, *unusual in outcome.get("operators", ()):
+        before = None if position is None else old_side.read(rank, context["before"][position])
+        after = None if written is None else new_side.read(rank, written)
+        changes.append(replace(_usual_change(rank, before, after), **_tupled(unusual[0] if unusual else {})))
+    metrics = zip(context.get("metrics", ()), outcome.get("metrics", ()), strict=True)
+    lists: Document = {name: tuple(Finding(**_tupled(f)) for f in outcome.get(name, ())) for name in _FINDING_LISTS}
+    return Comparison(
+        verdict,
+        reason=reason,
+        metrics=tuple(
+            MetricChange(name, rank, unit, baseline, current, change, limit, smallest)
+            for (name, rank, unit, baseline, limit), (current, change, smallest) in metrics
+        ),
+        operators=tuple(changes),
+        overlap_us=dict(outcome.get("overlap_us", ())),
+        differences={key: (old, new) for key, (old, new) in context.get("differences", {}).items()},
+        unchecked=tuple(context.get("unchecked", ())),
+        notes=tuple(context.get("notes", ())),
+        **lists,
+        **{name: outcome[name] for name in _SCALARS if name in outcome},
+    )
+
+
+def _write_finding(finding: Finding) -> Document:
+    return {key: value for key in FINDING_KEYS if (value := getattr(finding, key)) is not None or key == "metric"}
+
+
+def _tupled(document: Document) -> Document:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in document.items()}
+
+
+def _usual_change(rank: int, before: Operator | None, after: Operator | None) -> OperatorChange:
+    added_us = (after.time_us if after else 0.0) - (before.time_us if before else 0.0)
+    change = OperatorChange(rank, before, after, added_us)
+    return replace(change, source=change.operator.source)
+
+
+def _unusual(change: OperatorChange) -> list[Document]:
+    """Return what the two operators do not imply, if anything."""
+    usual = _usual_change(change.rank, change.before, change.after)
+    fields: Document = {}
+    if not math.isclose(change.added_us, usual.added_us, abs_tol=2e-4):
+        fields["added_us"] = change.added_us
+    if change.source != usual.source:
+        fields["source"] = change.source
+    if change.causes:
+        fields["causes"] = change.causes
+    return [fields] if fields else []
+
+
+class _Side:
+    """The operators of the baseline's or the result's first run."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        ranks = runs[0].ranks if runs else {}
+        self._operators = {number: list(rank.operators.values()) for number, rank in ranks.items()}
+        self._positions = {
+            (number, plain_text(operator.key)): position
+            for number, operators in self._operators.items()
+            for position, operator in enumerate(operators)
+        }
+
+    def write(self, rank: int, operator: Operator) -> int | Document:
+        position = self._positions.get((rank, plain_text(operator.key)))
+        like = Operator("") if position is None else self._operators[rank][position]
+        if position is not None and operator == like:
+            return position
+        ours, theirs = _write_operator(operator), _write_operator(like)
+        return {"like": position} | {key: value for key, value in ours.items() if value != theirs[key]}
+
+    def read(self, rank: int, written: int | Document) -> Operator:
+        if isinstance(written, int):
+            return self._operators[rank][written]
+        like = Operator("") if written["like"] is None else self._operators[rank][written["like"]]
+        return replace(like, **{key: written[key] for key in OPERATOR_KEYS if key in written})
+
+
+def _write_operator(operator: Operator) -> Document:
+    counters = {name: counter(value) for name, value in operator.counters.items()}
+    return {key: getattr(operator, key) for key in OPERATOR_KEYS} | {
+        "time_us": figure(operator.time_us),
+        "launch_us": figure(operator.launch_us),
+        "counters": {name: value for name, value in counters.items() if value is not None},
+    }

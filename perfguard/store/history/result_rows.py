@@ -1,0 +1,101 @@
+"""A result in the history: its verdict, its runs, the baseline it met and the comparison."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from statistics import median
+
+from perfguard.model.result import Baseline, Result
+from perfguard.model.run import Run
+from perfguard.store.history.comparison_document import read_comparison, without_defaults, write_comparison
+from perfguard.store.history.rows import Rows, to_json
+from perfguard.store.history.run_rows import figure, read_run, write_identity, write_run
+from perfguard.store.values import plain_text
+
+_BASELINE_KEYS = ("test_id", "switches", "commit", "date", "reason", "kept_in")
+_FINDING_COLUMNS = ("metric", "operator", "input_shapes", "rank", "baseline", "current", "unit", "change", "source")
+
+
+def device_time_us(runs: Sequence[Run]) -> float | None:
+    """Return the figure that stands for some runs: the median over them of the slowest rank's device time."""
+    by_run = [
+        [r.metrics["device_time"].value for r in run.ranks.values() if "device_time" in r.metrics] for run in runs
+    ]
+    return figure(median(map(max, by_run))) if by_run and all(by_run) else None
+
+
+def write_result(rows: Rows, session_id: int, result: Result) -> None:
+    baseline = result.baseline
+    context, outcome = write_comparison(result.comparison, baseline.runs if baseline else (), result.runs)
+    context |= without_defaults(
+        id=None if plain_text(result.id) == result.id else result.id,
+        switches=result.switches,
+        source=result.source,
+        update_command=result.update_command,
+    )
+    result_id = rows.insert(
+        "_results",
+        session_id=session_id,
+        test_id=rows.find("_tests", "name", result.id) or rows.insert("_tests", name=result.id),
+        identity_id=write_identity(rows, result.runs[0].identity) if result.runs else None,
+        verdict=result.verdict,
+        failed=result.failed,
+        accepted=result.accepted,
+        device_time_us=device_time_us(result.runs),
+        baseline_id=_write_baseline(rows, baseline) if baseline else None,
+        context_id=rows.write_document(context),
+        outcome_id=rows.write_document(outcome | without_defaults(plots=result.plots, captures=result.captures)),
+        reason=result.comparison.reason,
+    )
+    rows.insert_children("_result_runs", "result_id", result_id, [{"run_id": write_run(rows, r)} for r in result.runs])
+    findings = [
+        {"allowed": finding.limit, **{column: getattr(finding, column) for column in _FINDING_COLUMNS}}
+        for finding in result.comparison.findings
+    ]
+    rows.insert_children("_findings", "result_id", result_id, findings)
+
+
+def _write_baseline(rows: Rows, baseline: Baseline) -> int:
+    runs = [{"run_id": write_run(rows, run)} for run in baseline.runs]
+    about = to_json({key: getattr(baseline, key) for key in _BASELINE_KEYS})
+    baseline_id, new = rows.once("_baselines", runs, about=about)
+    if new:
+        rows.insert_children("_baseline_runs", "baseline_id", baseline_id, runs)
+    return baseline_id
+
+
+def read_result(rows: Rows, result_id: int) -> Result:
+    test_id, verdict, failed, accepted, baseline_id, context_id, outcome_id, reason = rows.one(
+        "test_id, verdict, failed, accepted, baseline_id, context_id, outcome_id, reason", "_results", result_id
+    )
+    runs = read_runs(rows, result_id)
+    baseline = None if baseline_id is None else _read_baseline(rows, baseline_id)
+    context, outcome = rows.read_document(context_id), rows.read_document(outcome_id)
+    return Result(
+        context.get("id") or rows.one("name", "_tests", test_id)[0],
+        read_comparison(verdict, reason, context, outcome, (baseline.runs if baseline else (), runs)),
+        runs,
+        baseline,
+        switches=context.get("switches", ""),
+        failed=bool(failed),
+        accepted=bool(accepted),
+        source=context.get("source"),
+        plots=tuple(outcome.get("plots", ())),
+        captures=tuple(outcome.get("captures", ())),
+        update_command=context.get("update_command"),
+    )
+
+
+def run_ids(rows: Rows, result_id: int) -> list[int]:
+    return [run_id for (run_id,) in rows.children("run_id", "_result_runs", "result_id", result_id)]
+
+
+def read_runs(rows: Rows, result_id: int) -> tuple[Run, ...]:
+    return tuple(read_run(rows, run_id) for run_id in run_ids(rows, result_id))
+
+
+def _read_baseline(rows: Rows, baseline_id: int) -> Baseline:
+    about = json.loads(rows.one("about", "_baselines", baseline_id)[0])
+    runs = rows.children("run_id", "_baseline_runs", "baseline_id", baseline_id)
+    return Baseline(runs=tuple(read_run(rows, run_id) for (run_id,) in runs), **{k: about[k] for k in _BASELINE_KEYS})

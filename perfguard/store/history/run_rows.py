@@ -1,0 +1,169 @@
+"""A run in the history. A rank's row holds only figures, as JSON lists; a shared layout says what each one is."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from perfguard.model.identity import Identity
+from perfguard.model.run import Metric, Operator, Rank, Run
+from perfguard.store.history.rows import Rows, pack, to_json, unpack
+from perfguard.store.values import identity_document, rounded, text_table
+
+_DIGITS, _COUNTER_DIGITS = 7, 4
+_METRIC_COLUMNS = "name, unit, better, kind, samples"
+_OPERATOR_COLUMNS = "name, type, input_shapes, input_dtypes, core, communication, calls, block_count"
+
+
+def figure(value: float, unit: str = "us") -> float | None:
+    """Round a time to a tenth of a nanosecond, and else to seven digits. JSON has no word for what is not finite."""
+    if not math.isfinite(value):
+        return None
+    if unit != "us":
+        return rounded(value, _DIGITS)
+    short = round(float(value), 4)
+    return int(short) if short.is_integer() else short
+
+
+def counter(value: float | None) -> float | None:
+    return rounded(value, _COUNTER_DIGITS) if value is not None and math.isfinite(value) else None
+
+
+def _floats(values: Iterable[float | None]) -> tuple[float, ...]:
+    return tuple(math.nan if value is None else float(value) for value in values)
+
+
+def write_identity(rows: Rows, identity: Identity) -> int:
+    columns = identity_document(identity)
+    return rows.once("_identities", **{**columns, "settings": to_json(columns["settings"])})[0]
+
+
+def read_identity(rows: Rows, identity_id: int) -> Identity:
+    backend, chip, ranks, settings, simulated = rows.one(
+        "backend, chip, ranks, settings, simulated", "_identities", identity_id
+    )
+    return Identity(backend, chip, ranks, json.loads(settings), bool(simulated))
+
+
+def write_run(rows: Rows, run: Run) -> int:
+    """Return the id of the run, which is stored unless an equal one is."""
+    origin_id, _ = rows.once(
+        "_origins",
+        versions=to_json(text_table(run.versions)),
+        environment=to_json(text_table(run.environment)),
+        notes=to_json(run.notes),
+        gaps=to_json(run.gaps),
+    )
+    ranks = [_rank_columns(rows, number, rank) for number, rank in sorted(run.ranks.items())]
+    run_id, new = rows.once("_runs", ranks, identity_id=write_identity(rows, run.identity), origin_id=origin_id)
+    for columns in ranks if new else ():
+        rows.insert("_ranks", **{**columns, "run_id": run_id, "memory": columns["memory"] and pack(columns["memory"])})
+    return run_id
+
+
+def _rank_columns(rows: Rows, number: int, rank: Rank) -> dict[str, Any]:
+    operators = list(rank.operators.values())
+    counters = sorted({name for operator in operators for name in operator.counters})
+    samples = [[figure(value, metric.unit) for value in metric.values] for metric in rank.metrics.values()]
+    medians = [
+        figure(Metric(_floats(s), m.unit).value, m.unit) for s, m in zip(samples, rank.metrics.values(), strict=True)
+    ]
+    times = [figure(operator.time_us) for operator in operators]
+    launches = [figure(operator.launch_us) for operator in operators]
+    return {
+        "rank": number,
+        "device": rank.device,
+        "layout_id": _write_layout(rows, rank, counters),
+        "sources_id": rows.write_document([operator.sources for operator in operators]),
+        "metric_values": to_json(medians),
+        "operator_us": to_json(times),
+        "steps": to_json(rank.steps),
+        # A 0 stands for a metric whose every step is its median.
+        "step_values": to_json([steps if len(set(steps)) > 1 else 0 for steps in samples]),
+        # Empty where every operator is launched once a step.
+        "launch_us": to_json([] if launches == times else launches),
+        "counters": to_json([[counter(o.counters.get(n)) for n in counters] for o in operators]) if counters else None,
+        "memory": [[figure(time_us), figure(level, "bytes")] for time_us, level in rank.memory] or None,
+    }
+
+
+def _write_layout(rows: Rows, rank: Rank, counters: list[str]) -> int:
+    metrics = [(name, m.unit, m.better, m.kind, len(m.values)) for name, m in rank.metrics.items()]
+    operators = [
+        (
+            o.name,
+            o.type,
+            o.input_shapes,
+            o.input_dtypes,
+            o.core,
+            o.communication,
+            float(o.calls),
+            o.block_count,
+            o.source,
+        )
+        for o in rank.operators.values()
+    ]
+    layout_id, new = rows.once("_layouts", (metrics, operators, counters), syncs=to_json(rank.syncs))
+    if new:
+        for table, columns, children in (
+            ("_layout_metrics", _METRIC_COLUMNS, metrics),
+            ("_layout_operators", f"{_OPERATOR_COLUMNS}, source", operators),
+            ("_layout_counters", "name", [(name,) for name in counters]),
+        ):
+            names = columns.split(", ")
+            rows.insert_children(table, "layout_id", layout_id, (dict(zip(names, c, strict=True)) for c in children))
+    return layout_id
+
+
+def read_run(rows: Rows, run_id: int) -> Run:
+    identity_id, origin_id = rows.one("identity_id, origin_id", "_runs", run_id)
+    origin = rows.one("versions, environment, notes, gaps", "_origins", origin_id)
+    versions, environment, notes, gaps = map(json.loads, origin)
+    ranks = rows.all(
+        "SELECT rank, device, layout_id, sources_id, memory, steps, metric_values, step_values, operator_us, launch_us,"
+        " coalesce(counters, '[]') FROM _ranks WHERE run_id = ? ORDER BY rank",
+        run_id,
+    )
+    by_number = {number: _read_rank(rows, *columns) for number, *columns in ranks}
+    return Run(read_identity(rows, identity_id), by_number, versions, environment, tuple(notes), tuple(gaps))
+
+
+def _read_rank(
+    rows: Rows, device: int | None, layout_id: int, sources_id: int, memory: bytes | None, *lists: str
+) -> Rank:
+    steps, medians, samples, times, launches, counters = map(json.loads, lists)
+    metrics = {
+        name: Metric(_floats(samples[index] or [medians[index]] * count), unit, better, kind)
+        for index, (name, unit, better, kind, count) in enumerate(_layout(rows, "metrics", _METRIC_COLUMNS, layout_id))
+    }
+    names = [name for (name,) in _layout(rows, "counters", "name", layout_id)]
+    sources = rows.read_document(sources_id)
+    time_us, launch_us = _floats(times), _floats(launches or times)
+    operators = {}
+    for index, described in enumerate(_layout(rows, "operators", _OPERATOR_COLUMNS, layout_id)):
+        name, type_, shapes, dtypes, core, communication, calls, blocks = described
+        measured = zip(names, counters[index], strict=True) if names else ()
+        operator = Operator(
+            name,
+            type_,
+            shapes,
+            dtypes,
+            time_us=time_us[index],
+            calls=calls,
+            launch_us=launch_us[index],
+            communication=bool(communication),
+            core=core,
+            block_count=blocks,
+            sources=sources[index],
+            counters={key: float(value) for key, value in measured if value is not None},
+        )
+        operators[operator.key] = operator
+    curve = tuple((float(time), float(level)) for time, level in unpack(memory)) if memory else ()
+    syncs = json.loads(rows.one("syncs", "_layouts", layout_id)[0])
+    return Rank(metrics, operators, tuple(steps), device, syncs, curve)
+
+
+def _layout(rows: Rows, part: str, columns: str, layout_id: int) -> list[Any]:
+    return rows.children(columns, f"_layout_{part}", "layout_id", layout_id)

@@ -1,0 +1,36 @@
+"""How both stored formats spell numbers, text and identities."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from perfguard.model.identity import Identity
+
+
+def rounded(value: float, digits: int) -> float:
+    """Keep ``digits`` significant digits, and every digit before the point. Whole numbers become ints."""
+    if not math.isfinite(value):
+        return value
+    short = float(f"{value:.{digits}g}") if abs(value) < 10**digits else float(round(value))
+    return int(short) if short.is_integer() and abs(short) < 2**53 else short
+
+
+def plain_text(text: str) -> str:
+    """Spell out lone surrogates, which stand for undecodable bytes in file names and have no UTF-8 form."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def identity_document(identity: Identity) -> dict[str, Any]:
+    return {
+        "backend": identity.backend,
+        "chip": identity.chip,
+        "ranks": int(identity.ranks),
+        "simulated": bool(identity.simulated),
+        "settings": text_table(identity.settings),
+    }
+
+
+def text_table(table: dict[str, str]) -> dict[str, str]:
+    """Return a table sorted, and as text even where a plugin gave numbers."""
+    return {str(key): str(value) for key, value in sorted(table.items())}
