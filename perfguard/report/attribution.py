@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from perfguard.model.comparison import Finding, MetricChange, OperatorChange
 from perfguard.model.result import Result
+from perfguard.model.run import Operator
 
 _MOST_ADDED = 6
 _MOST_SAVED = 3
@@ -108,3 +109,43 @@ def source_of(change: OperatorChange) -> str | None:
 def calls_of(change: OperatorChange) -> tuple[float, float]:
     """Return the launches before and after."""
     return (change.before.calls if change.before else 0.0, change.after.calls if change.after else 0.0)
+
+
+@dataclass(frozen=True)
+class OperatorFigures:
+    """A row of a table of all operators. A side on which the operator did not run is None."""
+
+    rank: int
+    operator: Operator
+    before_us: float | None
+    after_us: float | None
+    calls_before: float | None
+    calls_after: float | None
+    added_us: float | None
+    """None where nothing was compared."""
+    source: str | None
+
+    @property
+    def change(self) -> float | None:
+        return self.added_us / self.before_us if self.added_us is not None and self.before_us else None
+
+
+def operator_figures(result: Result) -> list[OperatorFigures]:
+    """Return every compute operator: as compared, or as first measured where there was no baseline."""
+    changes = result.comparison.operators
+    if any(change.before for change in changes):
+        return list(map(_compared, changes))
+    return [
+        OperatorFigures(rank, operator, None, operator.time_us, None, operator.calls, None, operator.source)
+        for rank, figures in (result.runs[0].ranks.items() if result.runs else ())
+        for operator in figures.operators.values()
+        if not operator.communication
+    ]
+
+
+def _compared(change: OperatorChange) -> OperatorFigures:
+    before_us, after_us = (side.time_us if side else None for side in (change.before, change.after))
+    added_us = change.added_us if has_moved(change) else 0.0
+    return OperatorFigures(
+        change.rank, change.operator, before_us, after_us, *calls_of(change), added_us, source_of(change)
+    )

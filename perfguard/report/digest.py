@@ -95,6 +95,18 @@ def sentence(finding: Finding) -> str:
     return plain(text)
 
 
+def sentences(result: Result) -> list[str]:
+    """State each finding that the verdict is about, unless the reason already does."""
+    reason = result.comparison.reason or ""
+    return [sentence(finding) for finding in subjects(result) if not finding.message or finding.message not in reason]
+
+
+def why(result: Result) -> str:
+    """Return the gist for a row that already shows the main figure's change."""
+    text, metric = gist(result), main_metric(result)
+    return text.removeprefix(f"{metric.metric} {format_change(metric.change)}").lstrip(",; ") if metric else text
+
+
 def gist(result: Result) -> str:
     """Say in a few words what is behind the verdict. Empty for a pass."""
     found = subjects(result)
@@ -148,10 +160,22 @@ def difference(name: str, before: str | None, after: str | None) -> str:
     return f"{plain(name)} {old} -> {new}"
 
 
-def describe_runs(result: Result) -> str | None:
-    """Write ``5 runs on msprof, 910B2, task-time=l1``."""
-    identity = identity_of(result)
-    return plain(f"{counted(result.comparison.runs or len(result.runs), 'run')} on {identity}") if identity else None
+def facts(result: Result, now: str | None = None) -> list[tuple[str, str]]:
+    """Return, with labels, what was compared with what, and what could not be seen."""
+    comparison = result.comparison
+    found = []
+    if identity := identity_of(result):
+        found.append(("Measured", plain(f"{counted(comparison.runs or len(result.runs), 'run')} on {identity}")))
+    if result.baseline:
+        found.append(("Baseline", describe_baseline(result.baseline, now)))
+    if comparison.smallest_change is not None:
+        found.append(("Smallest visible change", f"{comparison.smallest_change:.1%} of device_time"))
+    if comparison.differences:
+        changed = (difference(name, *pair) for name, pair in comparison.differences.items())
+        found.append(("Differs from the baseline", "; ".join(changed)))
+    if comparison.unchecked:
+        found.append(("Not checked, no data", plain(", ".join(comparison.unchecked))))
+    return found + [("Note", note) for note in notes(result)]
 
 
 def describe_baseline(baseline: Baseline, now: str | None = None) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
 from pathlib import Path
 
 from perfguard.hooks import hookimpl
@@ -32,6 +34,61 @@ class JsonReporter(FileReporter):
         return json.dumps(document(report), indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
+class HtmlReporter(FileReporter):
+    name = "html"
+    suffix = ".html"
+
+    def text(self, report: Report, path: Path) -> str:
+        from perfguard.report.html.page import page
+
+        return page(report, path)
+
+
+class MarkdownReporter(FileReporter):
+    name = "markdown"
+    suffix = ".md"
+
+    def text(self, report: Report, path: Path) -> str:
+        from perfguard.report.markdown import markdown
+
+        return markdown(report)
+
+
+class CsvReporter(FileReporter):
+    name = "csv"
+    suffix = ".csv"
+
+    def text(self, report: Report, path: Path) -> str:
+        from perfguard.report.spreadsheet import spreadsheet
+
+        return spreadsheet(report)
+
+
+class GitHubSummary(Reporter):
+    name = "github-summary"
+
+    def write(self, report: Report, path: Path) -> None:
+        if report.results and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+            from perfguard.report.github import append_summary
+
+            append_summary(report, Path(summary))
+
+
+class GitHubAnnotations(Reporter):
+    name = "github-annotations"
+
+    def write(self, report: Report, path: Path) -> None:
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            from perfguard.report.github import annotations
+
+            here = Path.cwd()
+            workspace = Path(os.environ.get("GITHUB_WORKSPACE") or here)
+            if commands := annotations(report, workspace, [path.absolute().parent, here, *here.parents, workspace]):
+                # The runner reads both streams, and stdout may be reserved for JSON. A command must start its line.
+                sys.stdout.flush()
+                print("", *commands, sep="\n", file=sys.stderr, flush=True)
+
+
 @hookimpl
 def perfguard_reporters() -> list[Reporter]:
-    return [JsonReporter()]
+    return [JsonReporter(), HtmlReporter(), MarkdownReporter(), CsvReporter(), GitHubSummary(), GitHubAnnotations()]

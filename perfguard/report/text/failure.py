@@ -21,7 +21,7 @@ def explain(result: Result) -> str:
         _opening(result),
         _listed("Likely cause:", digest.causes(result)),
         _operators(result),
-        _context(result),
+        [f"{label}: {text}" for label, text in digest.facts(result)],
         _closing(result),
     ]
     return finished(line for block in blocks if block for line in (*block, ""))
@@ -34,9 +34,7 @@ def _opening(result: Result) -> list[str]:
         gist = f"{metric.metric} {before_after(metric.baseline, metric.current, metric.unit)}"
     reason = plain_lines(result.comparison.reason) if result.comparison.reason else []
     lines = [f"{label}: {gist}" if gist else label, *(line for line in reason if line != gist)]
-    said = "\n".join(lines)
-    sentences = [text for finding in subjects(result) if (text := digest.sentence(finding)) not in said]
-    return lines + _listed("", sentences)
+    return lines + _listed("", [text for text in digest.sentences(result) if text != gist])
 
 
 def _listed(title: str, items: Sequence[str]) -> list[str]:
@@ -86,23 +84,6 @@ def operator_rows(attribution: Attribution) -> list[list[str]]:
     total = attribution.device_time
     before, after = (format_quantity(v, "us") for v in ((total.baseline, total.current) if total else (None, None)))
     return [*rows, ["device_time", "", "", before, after, signed(attribution.total_us, "us"), ""]]
-
-
-def _context(result: Result) -> list[str]:
-    comparison = result.comparison
-    facts = []
-    if runs := digest.describe_runs(result):
-        facts.append(f"Measured: {runs}")
-    if result.baseline:
-        facts.append(f"Baseline: {digest.describe_baseline(result.baseline)}")
-    if comparison.smallest_change is not None:
-        facts.append(f"Smallest slowdown that could be seen: {comparison.smallest_change:.1%} of device_time")
-    if comparison.differences:
-        changed = (digest.difference(name, *pair) for name, pair in comparison.differences.items())
-        facts.append(f"Differs from the baseline: {'; '.join(changed)}")
-    if comparison.unchecked:
-        facts.append(f"Not checked, for lack of data: {plain(', '.join(comparison.unchecked))}")
-    return facts + [f"Note: {note}" for note in digest.notes(result)]
 
 
 def _closing(result: Result) -> list[str]:

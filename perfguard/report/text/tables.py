@@ -60,13 +60,12 @@ def _table(results: Sequence[Result], width: int, *, mark_simulated: bool) -> li
     rows = [["verdict", "test", "baseline", "device time", "change", "why"]]
     for result in results:
         figures = ["-", "-", "-"]
-        why = digest.gist(result) if subjects(result) or result.verdict == "incomparable" else ""
+        why = digest.why(result) if subjects(result) or result.verdict == "incomparable" else ""
         if metric := digest.main_metric(result):
             mark = "~" if mark_simulated and digest.is_simulated(result) else ""
             step = " (step)" if metric.metric == "step_time" else ""
             now = mark + format_quantity(metric.current, metric.unit) + step
             figures = [format_quantity(metric.baseline, metric.unit), now, format_change(metric.change)]
-            why = why.removeprefix(f"{metric.metric} {figures[2]}").lstrip(",; ")
         rows.append([result.verdict, shorten(result.id, width), *figures, why])
 
     verdicts, ids, *figure_widths, whys = column_widths(rows)

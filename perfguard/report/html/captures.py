@@ -1,0 +1,78 @@
+"""Links from the page to captures and their timelines."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from perfguard.errors import PerfguardError
+from perfguard.model.names import file_name
+from perfguard.model.result import Result
+from perfguard.registry import Registry
+from perfguard.report.trace import find_trace, trace_of
+from perfguard.report.wording import clip, plain, plain_lines
+
+_MOST_TRACES = 25
+"""Each costs a parse of its capture, and up to a few hundred kilobytes of the page."""
+_MOST_CAPTURE_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    href: str | None = None
+    download: str | None = None
+    remark: str = ""
+
+
+class Captures:
+    """Give it the results worst first: only the first few get a timeline made for them."""
+
+    def __init__(self, page: Path) -> None:
+        self._folder = page.absolute().parent
+        self._traces_left = _MOST_TRACES
+
+    def links(self, result: Result) -> list[Link]:
+        return [
+            Link(plain(path), self._href(path)) if os.path.exists(path) else Link(plain(path), remark="no longer there")  # noqa: PTH110
+            for path in map(Path, result.captures)
+        ]
+
+    def trace(self, result: Result) -> Link | None:
+        """Link the profiler's own timeline, or else put one made from the capture's tasks into the page."""
+        kept = [Path(path) for path in result.captures if os.path.exists(path)]  # noqa: PTH110
+        if own := next(filter(None, map(find_trace, kept)), None):
+            return Link(plain(own.name), self._href(own), own.name)
+        if not kept or result.verdict == "error" or not self._traces_left:
+            return None
+        self._traces_left -= 1
+        try:
+            return self._made(kept[0], f"{file_name(result.id)}.json.gz")
+        except (PerfguardError, OSError) as error:
+            return Link("none", remark=clip(plain_lines(str(error))[0], 300))
+
+    def _made(self, capture: Path, name: str) -> Link:
+        from perfguard.loading import load_profile
+
+        if sum(path.stat().st_size for path in (capture, *capture.rglob("*")) if path.is_file()) > _MOST_CAPTURE_BYTES:
+            return Link("none", remark="the capture has none of its own, and is too large to make one from")
+        profile = load_profile(capture, self._registry)
+        trace, size = trace_of(profile)
+        if not size:
+            return Link("none", remark="the capture has no start times")
+        data = base64.b64encode(gzip.compress(trace.encode(), 6, mtime=0)).decode()
+        remark = f"the first {size:,} of {len(profile.tasks):,} tasks" if size < len(profile.tasks) else ""
+        return Link(name, f"data:application/gzip;base64,{data}", name, remark)
+
+    @cached_property
+    def _registry(self) -> Registry:
+        return Registry.installed()
+
+    def _href(self, path: Path) -> str:
+        """Relative, so that it survives when the page and the captures are downloaded together."""
+        return "./" + quote(os.fsencode(os.path.relpath(path, self._folder)))

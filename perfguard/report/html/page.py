@@ -1,0 +1,112 @@
+"""Filling the page's template."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import struct
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from perfguard.model.names import file_name
+from perfguard.model.result import Report, Result
+from perfguard.model.units import format_change, format_quantity
+from perfguard.report import digest
+from perfguard.report.attribution import OperatorFigures, operator_figures, subjects
+from perfguard.report.document import number
+from perfguard.report.html.captures import Captures
+from perfguard.report.plots.chart import Chart, arrow
+from perfguard.report.plots.choice import charts
+from perfguard.report.plots.files import png_of
+from perfguard.report.wording import clip, plain, plain_lines
+
+_MOST_OPERATORS = 2000
+_MOST_OPERATORS_OF_A_PASS = 200
+_MOST_LISTED = 20
+_TESTS_WITH_EVERY_PLOT = 50
+"""Later ones show only their most telling plot, which keeps the page small."""
+
+
+def page(report: Report, path: Path) -> str:
+    """Return the page that is to be written to ``path``."""
+    style, script, template = (
+        files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js", "page.html")
+    )
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {"arrow": arrow, "plain": plain, "change": format_change, "quantity": format_quantity}
+    captures = Captures(path)
+    results = digest.worst_first(report.results)
+    simulated = sum(map(digest.is_simulated, results))
+    return environment.from_string(template).render(
+        report=report,
+        counts=digest.counts_line(report),
+        commit=digest.short_commit(report.revision.commit or ""),
+        simulated=digest.SIMULATED if simulated else "",
+        tests=[_test(result, report, captures, index < _TESTS_WITH_EVERY_PLOT) for index, result in enumerate(results)],
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        most_listed=_MOST_LISTED,
+    )
+
+
+def _test(result: Result, report: Report, captures: Captures, every_plot: bool) -> dict[str, Any]:
+    operators = sorted(operator_figures(result), key=lambda row: (-abs(row.added_us or 0), -(row.after_us or 0)))
+    most = _MOST_OPERATORS_OF_A_PASS if result.verdict == "passed" else _MOST_OPERATORS
+    ranked = digest.has_ranks(result)
+    return {
+        "result": result,
+        "anchor": file_name(result.id),
+        "simulated": digest.is_simulated(result),
+        "metric": digest.main_metric(result),
+        "why": clip(digest.why(result), 200),
+        "reason": "\n".join(plain_lines(result.comparison.reason or "")),
+        "sentences": digest.sentences(result),
+        "causes": digest.causes(result),
+        "plots": [_plot(chart, result) for chart in charts(result)[: None if every_plot else 1]],
+        "facts": digest.facts(result, report.started),
+        "captures": captures.links(result),
+        "trace": captures.trace(result),
+        "step": digest.next_step(result),
+        "operators": [_operator(row, ranked) for row in operators[:most]],
+        "operators_left_out": max(len(operators) - most, 0),
+        "per": "a step" if any(run.stepped for run in result.runs) else "the whole capture",
+        "metrics": _metrics(result, ranked),
+    }
+
+
+def _plot(chart: Chart, result: Result) -> dict[str, Any]:
+    picture = png_of(chart, result)
+    width, height = struct.unpack(">II", picture[16:24])
+    return {"alt": plain(chart.title), "data": base64.b64encode(picture).decode(), "width": width, "height": height}
+
+
+def _operator(row: OperatorFigures, ranked: bool) -> list[Any]:
+    """Return the cells in the order of the columns in page.js."""
+    figures = (row.calls_before, row.calls_after, row.before_us, row.after_us, row.added_us, row.change)
+    operator = row.operator
+    name = plain(operator.label) + (" (AI CPU)" if operator.core == "AI_CPU" else "")
+    texts = [name, digest.operator_inputs(operator), row.rank if ranked else None]
+    return [*texts, *map(_rounded, figures), plain(row.source) if row.source else None]
+
+
+def _metrics(result: Result, ranked: bool) -> list[list[Any]]:
+    flagged = {(finding.metric, finding.rank): finding.verdict for finding in subjects(result) if not finding.operator}
+    return [
+        [
+            plain(m.metric),
+            m.rank if ranked else None,
+            *map(_rounded, (m.baseline, m.current, m.change, m.limit)),
+            flagged.get((m.metric, m.rank)) or flagged.get((m.metric, None)),
+            plain(m.unit),
+        ]
+        for m in result.comparison.metrics
+    ]
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if number(value) is None else float(f"{value:.6g}")
