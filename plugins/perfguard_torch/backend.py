@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping
 from functools import cached_property
@@ -10,10 +11,19 @@ from importlib.util import find_spec
 from typing import Any
 
 from perfguard import Availability, Backend, BackendOptions, Collector, Identity, PerfguardError, Plan, Request
+from perfguard_ascend.frameworks.processors import chip_name, cpu_name
 from perfguard_ascend.switches import BY_NAME
-from perfguard_torch import machine
 
 _DEVICES = ("auto", "cpu", "cuda")
+_PERFORMANCE_VARIABLES = (
+    "ATEN_CPU_CAPABILITY",
+    "CUDA_LAUNCH_BLOCKING",
+    "MKL_NUM_THREADS",
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_NUM_THREADS",
+    "ONEDNN_MAX_CPU_ISA",
+    "PYTORCH_CUDA_ALLOC_CONF",
+)
 _SELF_TEST = """\
 import pytest
 import torch
@@ -76,7 +86,7 @@ class TorchBackend(Backend):
             taken,
             {name: "torch.profiler has no such setting" for name in switches if name not in known},
             {"torch": str(self._torch.__version__), **({"CUDA": cuda} if cuda else {})},
-            machine.environment(),
+            {name: os.environ[name] for name in _PERFORMANCE_VARIABLES if name in os.environ},
         )
 
     def collector(self, request: Request) -> Collector:
@@ -113,4 +123,4 @@ class TorchBackend(Backend):
         return "cpu"
 
     def _chip(self) -> str:
-        return machine.chip_name(self._torch.cuda.get_device_name()) if self._device == "cuda" else machine.cpu_name()
+        return chip_name(self._torch.cuda.get_device_name()) if self._device == "cuda" else cpu_name()

@@ -1,22 +1,11 @@
-"""What the ``torch`` backend measures on, under names that suit a baseline folder."""
+"""Names of processors other than NPUs, in a form that suits a baseline folder."""
 
 from __future__ import annotations
 
-import os
 import platform
 import re
 from contextlib import suppress
 from pathlib import Path
-
-_VARIABLES = (
-    "ATEN_CPU_CAPABILITY",
-    "CUDA_LAUNCH_BLOCKING",
-    "MKL_NUM_THREADS",
-    "NVIDIA_TF32_OVERRIDE",
-    "OMP_NUM_THREADS",
-    "ONEDNN_MAX_CPU_ISA",
-    "PYTORCH_CUDA_ALLOC_CONF",
-)
 
 
 def chip_name(model: str) -> str:
@@ -34,8 +23,3 @@ def cpu_name() -> str:
             fields.setdefault(key.strip(), value.strip())
     numbers = f"{platform.machine()} {fields.get('CPU implementer', '')} {fields.get('CPU part', '')}"
     return f"CPU-{chip_name(fields.get('model name') or numbers)}"
-
-
-def environment() -> dict[str, str]:
-    """Return the environment variables that affect PyTorch's speed."""
-    return {name: os.environ[name] for name in _VARIABLES if name in os.environ}

@@ -1,0 +1,1 @@
+"""Attaching to a running job that watches a profiler_config.json."""
