@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perfguard import PerfguardError
+from perfguard_ascend.chips import normalise
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -63,7 +63,13 @@ class Chip:
 
 _KINDS = {field.name: field.type for field in fields(Chip) if field.name != "name"}
 _REQUIRED = [field.name for field in fields(Chip) if field.default is MISSING and field.name != "name"]
-_EXPECTED = {"str": "a name", "bool": "true or false", "int": "a whole number above 0", "float": "a number above 0"}
+_RANGE = (1e-3, 1e7)  # Wide enough for any chip, and keeps every price finite.
+_EXPECTED = {
+    "str": "a name",
+    "bool": "true or false",
+    "int": "a whole number from 1 to 1e7",
+    "float": "a number from 0.001 to 1e7",
+}
 
 
 def known_chips(custom: object = None) -> dict[str, Chip]:
@@ -94,7 +100,7 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
 
 
 def _folded(name: str) -> str:
-    return name.strip().casefold().removeprefix("ascend").strip()
+    return normalise(name).casefold()
 
 
 @cache
@@ -128,8 +134,7 @@ def _checked(where: str, key: str, value: object) -> Any:
     kind = str(_KINDS[key])
     if type(value).__name__ == kind and kind in ("str", "bool"):
         return value
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if is_number and isinstance(value, int | float) and 0 < value < math.inf:
+    if isinstance(value, int | float) and not isinstance(value, bool) and _RANGE[0] <= value <= _RANGE[1]:
         if kind == "float":
             return float(value)
         if kind == "int" and value == int(value):

@@ -79,3 +79,5 @@ class Kernel:
     """It falls back to AI CPU."""
     attention: Attention | None = None
     """For attention types. Without it, the first two inputs are read as unmasked query and key in BNSD layout."""
+    window: int | None = None
+    """For pooling and its gradient: the number of elements in one window. Without it, windows do not overlap."""

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import lru_cache
+from hashlib import sha256
 from math import ceil
 from pathlib import Path
 from typing import Any
 
+from perfguard import PerfguardError
+from perfguard_sim.cost import links
+from perfguard_sim.cost.calibration import Calibration, read_calibration, shipped
 from perfguard_sim.cost.chips import DEFAULT_CHIP, Chip, find_chip, known_chips
-from perfguard_sim.cost.formula import Constants, demand_of, tile_count, times
+from perfguard_sim.cost.counters import COUNTER_GROUPS, estimate_counters
+from perfguard_sim.cost.formula import demand_of, tiling, times
 from perfguard_sim.cost.kernel import Kernel
-from perfguard_sim.cost.types import CUBE_CLASSES, UNKNOWN
-from perfguard_sim.cost.work import work_of
+from perfguard_sim.cost.types import AI_CPU, CUBE_CLASSES, UNKNOWN
+from perfguard_sim.cost.work import Work, work_of
+
+__all__ = ["CONFIG_KEYS", "COUNTER_GROUPS", "CostModel", "Price", "load_model"]
 
 CONFIG_KEYS = ("calibration", "chips")
+REVISION = 1
+"""Raise this with any change of code that changes a price. Changes of data reach the version by themselves."""
+_ELEMENTS_PER_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -36,45 +46,89 @@ class Price:
 class CostModel:
     """Prices kernels, collectives and transfers."""
 
-    def __init__(self, chip: Chip) -> None:
+    def __init__(self, chip: Chip, calibration: Calibration, notes: tuple[str, ...] = ()) -> None:
         self.chip = chip
-        self.version = "0"
-        """Changes whenever any price could."""
-        self.notes: tuple[str, ...] = ()
+        self.calibration = calibration
+        self.notes = notes
         """What the user should know of these prices, such as that the chip is uncalibrated."""
+        data = repr((astuple(chip), sorted((key, tuple(k)) for key, k in calibration.constants.items())))
+        self.version = f"{REVISION}.{sha256(data.encode()).hexdigest()[:8]}"
+        """Changes whenever any price could."""
         self.price = lru_cache(maxsize=1 << 16)(self._price)
 
     def _price(self, kernel: Kernel) -> Price:
         work = work_of(kernel)
-        known = work.kind != UNKNOWN or kernel.bytes is not None
-        if kernel.aicpu:
-            return Price(round(75 + work.bytes / 4000, 3), "AI_CPU", 1, True, work.flops, work.bytes)
-        duration_us = round(times(demand_of(work, self.chip), Constants()).total_us, 3)
+        total_us = times(demand_of(work, self.chip), self.calibration.of(work.kind, work.name)).total_us
+        known = (
+            work.kind != UNKNOWN or kernel.bytes is not None or f"{UNKNOWN}/{work.name}" in self.calibration.constants
+        )
+        return Price(round(total_us, 3), self._core(work), self._block_count(work), known, work.flops, work.bytes)
+
+    def _core(self, work: Work) -> str:
+        if work.kind == AI_CPU:
+            return "AI_CPU"
+        if not self.chip.split_cores:
+            return "AI_CORE"
         if work.kind in CUBE_CLASSES:
-            blocks = min(tile_count(work.product), self.chip.cube_cores) if work.product else self.chip.cube_cores
-            return Price(duration_us, "AI_CORE", blocks, known, work.flops, work.bytes)
-        blocks = max(1, min(ceil(work.elements / 1024), self.chip.vector_cores))
-        return Price(duration_us, "AI_VECTOR_CORE", blocks, known, work.flops, work.bytes)
+            return "MIX_AIC" if work.kind == "attention" or "quant" in work.name else "AI_CORE"
+        return "MIX_AIV" if work.kind == "reduce" else "AI_VECTOR_CORE"
+
+    def _block_count(self, work: Work) -> int:
+        if work.kind == AI_CPU:
+            return 1
+        if work.kind in CUBE_CLASSES:
+            return max(tiling(work.product, self.chip)[1], 1) if work.product else self.chip.cube_cores
+        return max(min(ceil(work.elements / _ELEMENTS_PER_BLOCK), self.chip.vector_cores), 1)
 
     def counters(self, kernel: Kernel, group: str) -> dict[str, float]:
         """Return op_summary's columns for an ``aic-metrics`` group: the same keys for every kernel on AI Core.
 
-        An AI CPU kernel has none. A group that the model cannot estimate has only times and cycles.
+        An AI CPU kernel has none. A group outside COUNTER_GROUPS has only times and cycles.
         """
-        return {}
+        work = work_of(kernel)
+        if work.kind == AI_CPU:
+            return {}
+        constants = self.calibration.of(work.kind, work.name)
+        return estimate_counters(group, work, self.chip, constants, self._block_count(work))
 
     def collective_us(self, kind: str, bytes: float, world_size: int) -> float:
         """Price a collective by HCCL's or torch's name: allReduce, all_gather, reduceScatter, alltoall, send...
 
         ``bytes`` is the whole tensor: an all-gather's output, a reduce-scatter's input.
         """
-        return round(10 + bytes / (self.chip.link_gb_s * 700), 3)
+        return round(links.collective_us(kind, bytes, world_size, self.chip), 3)
 
     def transfer_us(self, bytes: float) -> float:
         """Price a copy between host and device."""
-        return round(10 + bytes / (self.chip.host_gb_s * 700), 3)
+        return round(links.transfer_us(bytes, self.chip), 3)
 
 
 def load_model(chip: str | None, table: Mapping[str, Any], root: Path) -> CostModel:
     """Return the model for a chip. Of ``table``, which is [tool.perfguard.sim], only CONFIG_KEYS are read."""
-    return CostModel(find_chip(chip or DEFAULT_CHIP, known_chips(table.get("chips"))))
+    found = find_chip(chip or DEFAULT_CHIP, known_chips(table.get("chips")))
+    calibrations = _configured(table.get("calibration", []), root)
+    of_family = [calibration for calibration in calibrations if calibration.family == found.family]
+    fitting = [calibration for calibration in of_family if found.name in calibration.chips] or of_family
+    if len(fitting) > 1:
+        raise PerfguardError(
+            f"sim.calibration names {len(fitting)} files that suit {found.name}. "
+            "Keep one, or fit all their captures together with `perfguard calibrate`."
+        )
+    if fitting:
+        return CostModel(found, fitting[0])
+    calibration, notes = shipped(found), []
+    if calibrations:
+        notes.append(f"No file in sim.calibration is for the {found.family} family, so {found.name} uses none of them.")
+    if calibration.family != found.family or found != known_chips().get(found.name):
+        notes.append(
+            f"{found.name} is uncalibrated: its times come from its data sheet and the {calibration.family} family's "
+            "constants. `perfguard calibrate` fits them to your captures."
+        )
+    return CostModel(found, calibration, tuple(notes))
+
+
+def _configured(value: object, root: Path) -> list[Calibration]:
+    paths = value if isinstance(value, list) else [value]
+    if not all(isinstance(path, str) and path.strip() for path in paths):
+        raise PerfguardError(f"sim.calibration is {value!r}, but it must be a file's path, or a list of them.")
+    return [read_calibration(root / Path(path).expanduser()) for path in paths]

@@ -6,6 +6,7 @@ import re
 from functools import lru_cache
 
 UNKNOWN = "unknown"
+AI_CPU = "ai_cpu"
 CUBE_CLASSES = ("matmul", "convolution", "attention")
 
 _MEMBERS = {
@@ -63,7 +64,7 @@ _MEMBERS = {
         ResizeNearestNeighbor ResizeNearestNeighborGrad ResizeNearestNeighborV2Grad UpsampleBicubic2d
         UpsampleBilinear2d UpsampleBilinear2dGrad UpsampleNearest UpsampleNearest2dGrad""",
 }
-CLASSES = (*_MEMBERS, UNKNOWN)
+CLASSES = (*_MEMBERS, UNKNOWN, AI_CPU)
 _CLASS_OF = {name.lower(): kind for kind, names in _MEMBERS.items() for name in names.split()}
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from math import prod
+from math import ceil, prod
 
 from perfguard_sim.cost.kernel import Attention, Kernel, TensorSpec
-from perfguard_sim.cost.types import UNKNOWN, classify
+from perfguard_sim.cost.types import AI_CPU, UNKNOWN, classify
 
 _BLOCK_BITS = 256  # Vector cores move whole blocks of 32 bytes.
+_RAGGED_RUN = 256
 _READS_WHAT_IT_WRITES = ("slice", "stridedslice", "asstrided")
+_ADDS_INTO_ZEROS = ("embeddingdensegrad", "unsortedsegmentsum")  # A MemSet has cleared the output.
 _ROWLESS_CLASSES = ("batch_norm", "window", "fill", UNKNOWN)
 _BACKWARD_ATTENTION = 2.5  # Five products against two.
 
@@ -34,7 +36,8 @@ class Work:
 
     kind: str
     name: str
-    bytes: float
+    read: float
+    written: float
     elements: float
     """What passes through the vector units."""
     flops: float = 0.0
@@ -45,15 +48,19 @@ class Work:
     """The shape in which the cube does its flops, where that is known."""
     rows: float = 0.0
     """Separate runs of elements, each with a fixed cost."""
-    ragged: bool = False
-    """Those runs are not whole blocks."""
+    ragged: float = 0.0
+    """The elements in runs that are not whole blocks. Only the start of a long run counts."""
+
+    @property
+    def bytes(self) -> float:
+        return self.read + self.written
 
 
 def work_of(kernel: Kernel) -> Work:
     """Count a kernel's work. A cube kernel whose shapes make no sense is counted as an unknown type."""
     kind, name = classify(kernel.type)
     tensors = (*kernel.inputs, *kernel.outputs)
-    work = Work(kind, name, _bytes(kernel, kind, name), max((tensor.elements for tensor in tensors), default=0))
+    work = Work(kind, name, *_traffic(kernel, kind, name), max((tensor.elements for tensor in tensors), default=0))
     if kind in _CUBE_WORK:
         work = _CUBE_WORK[kind](kernel, work) or replace(work, kind=UNKNOWN)
     else:
@@ -62,21 +69,29 @@ def work_of(kernel: Kernel) -> Work:
         if work.kind == UNKNOWN and kernel.flops > 0:
             work = replace(work, kind="matmul", cube_rate=_cube_rate(kernel.inputs))
         work = replace(work, flops=kernel.flops)
-    return work if kernel.bytes is None else replace(work, bytes=kernel.bytes)
+    if kernel.aicpu:
+        work = Work(AI_CPU, name, work.read, work.written, max(work.elements, work.flops / 2))
+    if kernel.bytes is not None:
+        share = work.written / work.bytes if work.bytes else 0.5
+        work = replace(work, read=kernel.bytes * (1 - share), written=kernel.bytes * share)
+    return work
 
 
-def _bytes(kernel: Kernel, kind: str, name: str) -> float:
+def _traffic(kernel: Kernel, kind: str, name: str) -> tuple[float, float]:
+    """Return the bytes read and the bytes written."""
     read, written = (sum(tensor.bytes for tensor in side) for side in (kernel.inputs, kernel.outputs))
     if kind == "fill":
-        return written or read  # AtomicAddrClean lists what it clears as its input.
+        return 0, written or read  # AtomicAddrClean lists what it clears as its input.
     if kernel.inputs and (kind == "gather" or name in _READS_WHAT_IT_WRITES):
-        source = kernel.inputs[0].bytes
-        return read - source + (written if kind == "gather" else min(source, written)) + written
+        return read - kernel.inputs[0].bytes + written, written
     if _updates_a_part(kernel, kind, name):
-        return 2 * (read - kernel.inputs[0].bytes)
+        updates = read - kernel.inputs[0].bytes
+        return updates, updates
+    if name in _ADDS_INTO_ZEROS:
+        return read, read
     if name.startswith("apply") and not any(tensor.shape for tensor in kernel.outputs):
-        return 1.75 * read  # Of parameter, two moments and gradient, three are written back.
-    return read + written
+        return read, 0.75 * read  # Of parameter, two moments and gradient, three are written back.
+    return read, written
 
 
 def _updates_a_part(kernel: Kernel, kind: str, name: str) -> bool:
@@ -90,6 +105,9 @@ def _vector_work(kernel: Kernel, work: Work) -> Work:
     if work.name.startswith("foreach"):
         total = max(sum(tensor.elements for tensor in kernel.outputs), work.elements)
         return replace(work, elements=total)
+    if work.kind == "window" and kernel.window:
+        pooled = min((tensor.elements for tensor in tensors if "INT" not in tensor.dtype), default=0)
+        return replace(work, elements=pooled * kernel.window)
     if not tensors or work.kind in _ROWLESS_CLASSES:
         return work
     if work.kind == "gather" or work.name in _READS_WHAT_IT_WRITES:
@@ -104,27 +122,24 @@ def _vector_work(kernel: Kernel, work: Work) -> Work:
         return work  # Without broadcasting, the data are one long run.
     if work.kind == "reduce" and all(tensor.elements <= 1 for tensor in kernel.outputs):
         return work
-    length = _row_length(largest)
-    if work.kind == "layout":
-        length = min(_row_length(tensor) for tensor in tensors if tensor.elements == largest.elements)
-    return replace(work, rows=largest.elements / max(length, 1), ragged=length * largest.bits % _BLOCK_BITS != 0)
-
-
-def _row_length(tensor: TensorSpec) -> int:
-    return tensor.shape[-1] if tensor.shape else 1
+    sides = (
+        [tensor for tensor in tensors if tensor.elements == largest.elements] if work.kind == "layout" else [largest]
+    )
+    lengths = [max(tensor.shape[-1], 1) if tensor.shape else 1 for tensor in sides]
+    ragged = [min(_RAGGED_RUN / length, 1) for length in lengths if length * largest.bits % _BLOCK_BITS]
+    return replace(work, rows=largest.elements / min(lengths), ragged=largest.elements * max(ragged, default=0))
 
 
 def _cube_rate(operands: tuple[TensorSpec, ...]) -> float:
-    return 16 / min(max((tensor.bits for tensor in operands[:2]), default=16), 32) if _narrow(operands) else 0.25
-
-
-def _narrow(operands: tuple[TensorSpec, ...]) -> bool:
-    return all(tensor.bits <= 16 for tensor in operands[:2])
+    bits = max((tensor.bits for tensor in operands[:2]), default=16)
+    return 16 / bits if bits <= 16 else 0.25
 
 
 def _with_product(work: Work, product: Product, rate: float) -> Work:
     elements = product.batch * product.m * product.n
-    return replace(work, flops=product.flops, product=product, cube_rate=rate, elements=elements)
+    return replace(
+        work, flops=product.flops, product=product, cube_rate=rate, elements=elements, rows=product.batch * product.m
+    )
 
 
 def _matmul(kernel: Kernel, work: Work) -> Work | None:
@@ -136,7 +151,10 @@ def _matmul(kernel: Kernel, work: Work) -> Work | None:
         total = sum(tensor.elements for tensor in kernel.outputs)
         rows = total / max(out[-1], 1)
         groups = max(min(prod(right.shape[:-2]), rows), 1)
-        product = Product(groups, rows / groups, out[-1], left.shape[-1])
+        k = left.elements / max(rows, 1) if len(kernel.outputs) == 1 else left.shape[-1]
+        product = Product(groups, rows / groups, out[-1], k)
+        idle_groups = 1 - groups / max(prod(right.shape[:-2]), 1)
+        work = replace(work, read=work.read - right.bytes * idle_groups)
     elif len(right.shape) <= 2 and len(left.shape) != 2:  # Leading axes fold into M.
         m = prod(out[:-1])
         product = Product(1, m, out[-1], left.elements / max(m, 1))
@@ -150,17 +168,23 @@ def _convolution(kernel: Kernel, work: Work) -> Work | None:
     if len(data) < 2 or not kernel.outputs or len(kernel.outputs[0].shape) < 3:
         return None
     result = kernel.outputs[0]
+    # The weight's first axis runs over the channels of one side, which is y or dy except when transposed.
     if "backpropfilter" in work.name:
-        weight, narrow_side = result, data[1]
+        weight, side = result, data[1]
     elif "backpropinput" in work.name:
-        weight, narrow_side = data[0], data[1]
+        weight, side = data[0], data[1]
     else:
-        weight, narrow_side = data[1], data[0] if "transpose" in work.name or "deconv" in work.name else result
+        weight, side = data[1], data[0] if "transpose" in work.name or "deconv" in work.name else result
     channels = max(weight.shape[0], 1)
-    positions, window = narrow_side.elements / channels, weight.elements / channels
+    positions = side.elements / channels
+    block = _BLOCK_BITS // data[0].bits
+    window = ceil(weight.shape[1] / block) * block * prod(weight.shape[2:])
+    if "backpropinput" in work.name:  # A stride is undone by filling in zeros, which are multiplied too.
+        positions = max(positions, result.elements / max(result.shape[1], 1))
     rate = max(_cube_rate(data), 0.5)  # Single-precision convolutions run as HF32.
-    counted = _with_product(work, Product(1, positions, channels, window), rate)
-    return replace(counted, elements=result.elements)
+    return replace(
+        _with_product(work, Product(1, positions, channels, window), rate), elements=result.elements, rows=0.0
+    )
 
 
 def _attention(kernel: Kernel, work: Work) -> Work | None:
@@ -174,10 +198,11 @@ def _attention(kernel: Kernel, work: Work) -> Work | None:
     if shape.causal:
         overlap = min(shape.query_length, shape.key_length)
         scores -= overlap * (overlap - 1) / 2
+    decodes = work.name == "fusedinferattentionscore" and shape.query_length == 1
     scores *= shape.batch * shape.heads * (_BACKWARD_ATTENTION if work.name.endswith("grad") else 1)
     return replace(
         work,
-        name="increflashattention" if shape.query_length == 1 and not work.name.endswith("grad") else work.name,
+        name="increflashattention" if decodes else work.name,
         flops=4 * scores * shape.head_size,
         cube_rate=_cube_rate(kernel.inputs),
         elements=scores,

@@ -1,0 +1,1 @@
+"""`perfguard calibrate`: fitting the cost model to measured kernels."""

@@ -1,0 +1,68 @@
+"""The error of a fit on kernels that it did not see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+import numpy as np
+
+from perfguard_sim.calibrate.fit import fit
+from perfguard_sim.calibrate.measurements import Measurement
+from perfguard_sim.cost.calibration import Calibration
+from perfguard_sim.cost.formula import demand_of, times
+from perfguard_sim.cost.types import CUBE_CLASSES
+from perfguard_sim.cost.work import work_of
+
+FOLDS = 5
+GROUPS = (*CUBE_CLASSES, "other")
+
+
+@dataclass(frozen=True)
+class Score:
+    """Errors as fractions of the measured time."""
+
+    median: float
+    p90: float
+    total: float
+    """Of the time of all launches together. Positive when the prediction is too long."""
+
+
+def score(measurements: Sequence[Measurement], predicted_us: Sequence[float]) -> Score:
+    """Set predictions against measurements."""
+    measured = np.array([measurement.duration_us for measurement in measurements])
+    counts = np.array([measurement.count for measurement in measurements])
+    middle, high = np.percentile(np.abs(np.array(predicted_us) / measured - 1), [50, 90])
+    return Score(float(middle), float(high), float(counts @ np.array(predicted_us) / (counts @ measured) - 1))
+
+
+def predict(measurement: Measurement, calibration: Calibration) -> float:
+    """Return the microseconds that the simulator would give the measured kernel."""
+    work = work_of(measurement.kernel)
+    return float(times(demand_of(work, measurement.chip), calibration.of(work.kind, work.name)).total_us)
+
+
+def group_of(measurement: Measurement) -> str:
+    """Return the one of GROUPS under which a kernel's error is reported."""
+    kind = work_of(measurement.kernel).kind
+    return kind if kind in GROUPS else "other"
+
+
+def fold_of(measurement: Measurement) -> int:
+    """Assign a fold by the input shapes alone, so that no other capture, type or data type gives the answer away."""
+    kernel = measurement.kernel
+    shapes = [tensor.shape for tensor in kernel.inputs or kernel.outputs]
+    return int.from_bytes(sha256(repr(shapes).encode()).digest()[:4], "big") % FOLDS
+
+
+def predict_held_out(
+    measurements: Sequence[Measurement], start: Calibration, part_of: Callable[[Measurement], Hashable] = fold_of
+) -> list[float]:
+    """Predict each measurement from a fit to all the parts but its own."""
+    parts = [part_of(measurement) for measurement in measurements]
+    fits = {}
+    for held_out in set(parts):
+        rest = [measurement for measurement, part in zip(measurements, parts, strict=True) if part != held_out]
+        fits[held_out] = fit(rest, start) if rest else start
+    return [predict(measurement, fits[part]) for measurement, part in zip(measurements, parts, strict=True)]

@@ -1,0 +1,43 @@
+"""Predicted against measured time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from perfguard_sim.calibrate.holdout import GROUPS, group_of, score
+from perfguard_sim.calibrate.measurements import Measurement
+
+# Okabe and Ito's colours, and a marker for each, for readers who cannot tell colours apart.
+_STYLES = dict(zip(GROUPS, (("#0072B2", "o"), ("#E69F00", "s"), ("#CC79A7", "D"), ("#009E73", "^")), strict=True))
+_BAND = 1.25
+
+
+def draw(measurements: Sequence[Measurement], panels: dict[str, Sequence[float]], path: Path) -> None:
+    """Draw one panel for each titled set of predictions."""
+    figure = Figure(figsize=(5.4 * len(panels), 5.7), dpi=110, layout="constrained")
+    values = [m.duration_us for m in measurements] + [us for predicted in panels.values() for us in predicted]
+    low, high = min(values) / 2, max(values) * 2
+    for index, (title, predicted) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(1, len(panels), index, xscale="log", yscale="log", aspect="equal")
+        band = [low / _BAND, high / _BAND], [low * _BAND, high * _BAND]
+        axes.fill_between([low, high], *band, color="0.85", linewidth=0, label="within a factor of 1.25")
+        for group, (colour, marker) in _STYLES.items():
+            points = [
+                (m.duration_us, us) for m, us in zip(measurements, predicted, strict=True) if group_of(m) == group
+            ]
+            if points:
+                x, y = zip(*points, strict=True)
+                size = 30 if len(measurements) < 500 else 9
+                axes.scatter(x, y, s=size, color=colour, marker=marker, alpha=0.6, linewidths=0, label=group)
+        axes.plot([low, high], [low, high], color="0.2", linewidth=0.7)
+        axes.set(xlim=(low, high), ylim=(low, high), xlabel="measured (µs)", ylabel="predicted (µs)")
+        axes.set_title(f"{title}\nmedian error {score(measurements, predicted).median:.0%}")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(loc="upper left", frameon=False)
+    figure.savefig(path, format="png", metadata={"Software": None})
