@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from perfguard.gate.busy import load_could_explain
+from perfguard.gate import busy
 from perfguard.gate.checks import Check
 from perfguard.gate.diagnosis import Diagnosis
 from perfguard.gate.metric_checks import check_metrics
@@ -15,8 +15,8 @@ from perfguard.gate.procedure import Terms
 from perfguard.model.identity import differences
 from perfguard.protocols.rule import Evidence
 
-TEST_ALPHA = 0.001
-SUITE_ALPHA = 0.01
+_TEST_ALPHA, _SUITE_ALPHA, _LEAST_ALPHA = 0.001, 0.01, 0.0001
+"""The chance of a false alarm on a total: of a lone test, of a whole suite, and the least that a test is left."""
 _BUSY = "the machine was busy: its steps were far more uneven than the baseline's"
 _UNCONFIRMED = "further runs have yet to confirm it"
 
@@ -62,7 +62,7 @@ class Case(Evidence):
     @cached_property
     def checks(self) -> list[Check]:
         """Every gated figure of every rank."""
-        alpha = min(TEST_ALPHA, SUITE_ALPHA / max(self.suite_size, 1)) / len(self.pairs)
+        alpha = min(_TEST_ALPHA, max(_SUITE_ALPHA / max(self.suite_size, 1), _LEAST_ALPHA)) / len(self.pairs)
         terms = Terms(alpha, self.deterministic, self.final)
         checks = []
         for pair in self.compared:
@@ -71,30 +71,18 @@ class Case(Evidence):
         return [check if self.deterministic else self._held_back(check) for check in checks]
 
     def _held_back(self, check: Check) -> Check:
-        outcome = check.outcome
-        if outcome.state == "inconclusive" and not self.final:
-            return replace(check, withheld=_UNCONFIRMED)
-        if outcome.state == "regressed" and self._busy(check):
-            return replace(check, outcome=replace(outcome, state="inconclusive"), withheld=_BUSY)
+        if check.outcome.state == "inconclusive" and not self.final:
+            return check.with_state("inconclusive", _UNCONFIRMED)
+        if check.outcome.state == "regressed" and (check.unit == "us" or check.rule == "recorded"):
+            clock = "device_time" if check.rule in ("device_time", "range") or check.operator else "step_time"
+            if busy.explains(self._loads[check.pair.rank, clock], check):
+                return check.with_state("inconclusive", _BUSY)
         return check
 
-    def _busy(self, check: Check) -> bool:
-        timed = check.unit == "us" or check.rule == "recorded"
-        if not timed or (check.operator and check.operator.added_calls > 0 and not check.per_launch):
-            return False
-        return self._busy_clocks[
-            check.pair.rank, "step_time" if check.rule in ("step_time", "recorded") else "device_time"
-        ]
-
     @cached_property
-    def _busy_clocks(self) -> dict[tuple[int, str], bool]:
-        return {
-            (pair.rank, clock): clock in pair.before.metrics
-            and clock in pair.after.metrics
-            and load_could_explain(pair.before.steps(clock), pair.after.steps(clock))
-            for pair in self.compared
-            for clock in ("device_time", "step_time")
-        }
+    def _loads(self) -> dict[tuple[int, str], float]:
+        clocks = ("device_time", "step_time")
+        return {(pair.rank, clock): busy.load(pair, clock) for pair in self.compared for clock in clocks}
 
     def place(self, rank: int) -> str:
         """Return `` on rank 3``, or nothing where there is one rank."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfguard.gate.pairs import OperatorPair, RankPair
-from perfguard.gate.procedure import Outcome
+from perfguard.gate.procedure import Outcome, State
 from perfguard.model.policy import Limit
 
 DEFAULT = "default"
@@ -25,3 +25,6 @@ class Check:
     per_launch: bool = False
     withheld: str | None = None
     """Why a figure is in doubt, where that is not the noise between its runs."""
+
+    def with_state(self, state: State, withheld: str | None = None) -> Check:
+        return replace(self, outcome=replace(self.outcome, state=state), withheld=withheld)

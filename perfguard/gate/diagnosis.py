@@ -54,6 +54,13 @@ class Diagnosis:
             return max(relatives, key=lambda old: (old.input_shapes == new.input_shapes, old.source == new.source))
         return self._shrunk[0] if len(self._shrunk) == self._arrivals == 1 else None
 
+    def net_us(self, operator: OperatorPair) -> float:
+        """Return the time that the operator added, less what the calls that it took over used to take."""
+        earlier = self.predecessor(operator)
+        if earlier is None:
+            return operator.added_us
+        return operator.added_us - earlier.time_us * min(1, operator.added_calls / max(earlier.calls, 1))
+
     @cached_property
     def _arrivals(self) -> int:
         return sum(map(self.gained_calls, self._pair.operators))

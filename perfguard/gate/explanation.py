@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -90,20 +91,9 @@ def _leaders(case: Case, check: Check) -> list[OperatorPair]:
     if check.metric != "device_time":
         return []
     diagnosis = case.diagnoses[check.pair.rank]
-    added = {}
-    for operator in operators:
-        if operator.added_us > 0:
-            earlier = diagnosis.predecessor(operator)
-            added[operator.key] = operator.added_us - (
-                earlier.time_us if earlier and not _stays(check, earlier.key) else 0
-            )
-    least = _LEAST_SHARE * sum(max(amount, 0) for amount in added.values())
-    leaders = sorted((o for o in operators if added.get(o.key, 0) > least), key=lambda o: -added[o.key])
-    return leaders[:_MOST_BLAMED]
-
-
-def _stays(check: Check, key: str) -> bool:
-    return key in check.pair.after.operators
+    added = {o.key: net_us for o in operators if (net_us := diagnosis.net_us(o)) > 0}
+    least_us = _LEAST_SHARE * sum(added.values())
+    return sorted((o for o in operators if added.get(o.key, 0) > least_us), key=lambda o: -added[o.key])[:_MOST_BLAMED]
 
 
 def _of_total(case: Case, check: Check) -> Iterator[str]:
@@ -112,13 +102,11 @@ def _of_total(case: Case, check: Check) -> Iterator[str]:
         if gains := [f"{named(o.operator)} +{count(o.added_calls)}" for o in _leaders(case, check)]:
             yield f"More calls: {listing(gains)}."
     elif check.metric == "collective_count":
-        old = pair.before.operators
-        gained = {
-            o.label: o.calls - (old[k].calls if k in old else 0)
-            for k, o in pair.after.operators.items()
-            if o.communication
-        }
-        if gains := [f"{label} +{count(calls)}" for label, calls in gained.items() if calls > 0]:
+        gained: Counter[str] = Counter()
+        for sign, side in ((1, pair.after), (-1, pair.before)):
+            for operator in side.operators.values():
+                gained[operator.label] += sign * round(operator.calls) * operator.communication
+        if gains := [f"{label} +{calls}" for label, calls in gained.most_common() if calls > 0]:
             yield f"More collectives: {listing(gains)}."
     elif check.metric == "step_time":
         yield from _of_step_time(case, pair, check.outcome.current - check.outcome.baseline)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from perfguard.gate import prior
 from perfguard.gate.checks import DEFAULT, Check
 from perfguard.gate.pairs import RankPair
@@ -60,7 +58,7 @@ def check_metrics(pair: RankPair, policy: Policy, terms: Terms, *, simulated: bo
         check = checks[name]
         # A count is no end in itself: fewer is not an improvement, and by default more is fine if it pays.
         if check.outcome.state == "improved" or (check.limit.set_in == DEFAULT and _step_got_faster(checks)):
-            checks[name] = replace(check, outcome=replace(check.outcome, state="cleared"))
+            checks[name] = check.with_state("cleared")
     return checks
 
 

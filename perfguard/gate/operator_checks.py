@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from perfguard.gate import prior
 from perfguard.gate.checks import DEFAULT, Check
 from perfguard.gate.pairs import OperatorPair, RankPair, matches
-from perfguard.gate.procedure import Outcome, Series, Terms, decide
+from perfguard.gate.procedure import Series, Terms, decide
 from perfguard.model.policy import OPERATOR_PREFIX, Limit, Policy
 from perfguard.model.run import Operator
 
@@ -15,11 +15,13 @@ OPERATOR_TIME = "operator_time"
 IMPACT_FLOOR = 0.001
 """An operator's change counts only from this share of the step."""
 _DEFAULT_TOLERANCE = Limit(0.05, DEFAULT)
+_OPERATORS_WEIGHT = 0.5
+"""All operators together may raise false alarms half as often as one total."""
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """The device time that came with more calls and new operators, and that went with fewer."""
+    """The device time that came with new operators and more calls, and that went with lost calls."""
 
     gained_us: float
     freed_us: float
@@ -36,79 +38,68 @@ class Traffic:
 
     @property
     def moved(self) -> bool:
-        """Whether the new calls largely stand in for calls that have gone."""
-        return self.freed_us > 0 and self.freed_us >= self.gained_us / 2
+        """Whether calls have gone, so that new ones may stand in for them."""
+        return self.freed_us > 0
 
 
 def check_operators(pair: RankPair, policy: Policy, terms: Terms) -> list[Check]:
-    """Judge each operator that is there now, unless its work only came from other operators."""
+    """Judge each operator that is there now. A change that other operators make up for is left to the totals."""
     judge = _OperatorJudge(pair, policy, terms)
     checks = [check for operator in pair.operators if (check := judge.check(operator))]
+    if not pair.totals_comparable:
+        return checks
+    traffic = judge.traffic
     gains_us = sum(max(operator.added_us, 0) for operator in pair.operators)
-    savings_us = -sum(check.operator.added_us for check in checks if check.operator and _is(check, "improved"))
-    return [_settled(check, judge.traffic, gains_us, savings_us) for check in checks]
+    savings_us = -sum(c.operator.added_us for c in checks if c.operator and c.outcome.state == "improved")
 
+    def made_up_for(check: Check, operator: OperatorPair) -> bool:
+        if check.outcome.state == "improved":
+            return gains_us > -operator.added_us / 2
+        if check.outcome.state == "cleared" or (operator.before and check.limit.set_in != DEFAULT):
+            return False
+        if operator.added_calls > 0 and not traffic.moved:  # A layout change may speed up its neighbour.
+            return savings_us >= traffic.gained_us
+        return traffic.moved and operator.added_us <= traffic.freed_us - traffic.gained_us  # It absorbed a neighbour.
 
-def _is(check: Check, state: str) -> bool:
-    return check.outcome.state == state
-
-
-def _settled(check: Check, traffic: Traffic, gains_us: float, savings_us: float) -> Check:
-    """Clear a change that other operators make up for, which leaves it to the totals."""
-    operator = check.operator
-    assert operator is not None
-    if _is(check, "cleared") or not check.pair.totals_comparable:
-        return check
-    if _is(check, "improved"):
-        made_up = gains_us > -operator.added_us / 2
-    elif check.limit.set_in != DEFAULT and operator.before:
-        made_up = False
-    elif operator.added_calls > 0 and not traffic.moved:  # Such as a layout change that speeds up its neighbour.
-        made_up = savings_us >= traffic.gained_us
-    else:  # Such as an operator that absorbed its neighbour.
-        made_up = operator.added_us <= traffic.freed_us - traffic.gained_us
-    return replace(check, outcome=replace(check.outcome, state="cleared")) if made_up else check
+    return [c.with_state("cleared") if c.operator and made_up_for(c, c.operator) else c for c in checks]
 
 
 class _OperatorJudge:
     def __init__(self, pair: RankPair, policy: Policy, terms: Terms) -> None:
-        self.pair, self.terms = pair, terms
+        self._pair, self._terms = pair, terms
         self.traffic = Traffic.of(pair)
-        self.general = policy.tolerance.get(OPERATOR_TIME, _DEFAULT_TOLERANCE)
-        self.patterns = [
+        self._general = policy.tolerance.get(OPERATOR_TIME, _DEFAULT_TOLERANCE)
+        self._patterns = [
             (key.removeprefix(OPERATOR_PREFIX), limit)
             for key, limit in reversed(policy.tolerance.items())
             if key.startswith(OPERATOR_PREFIX)
         ]
-        self.floor_us = IMPACT_FLOOR * pair.compute_us
-        self.peers = max(1, sum(o.before.time_us >= self.floor_us for o in pair.operators if o.before))
-        steps = pair.before.steps("device_time") + pair.after.steps("device_time")
-        self.total_noise = max(prior.for_total(*pair.sample), prior.from_steps(steps))
+        self._summed_us = sum(operator.before.time_us for operator in pair.operators if operator.before)
+        timed = "device_time" in pair.before.metrics and "device_time" in pair.after.metrics
+        steps = pair.before.steps("device_time") + pair.after.steps("device_time") if timed else []
+        self._total_noise = max(prior.for_total(*pair.sample), prior.from_steps(steps))
 
     def check(self, operator: OperatorPair) -> Check | None:
-        before, after = operator.before, operator.after
-        if after is None or (before is None and (self.traffic.moved or not self.pair.stepped)):
+        pair, before, after = self._pair, operator.before, operator.after
+        if after is None or (before is None and (self.traffic.moved or not pair.stepped)):
             return None
-        own = next((limit for pattern, limit in self.patterns if matches(after, pattern)), None)
-        limit = own or self.general
-        per_launch = not self.pair.stepped or (self.traffic.moved and operator.added_calls != 0)
-        outcome = self._decide(operator, limit, 0.0 if own else self.floor_us, per_launch)
-        return Check(OPERATOR_TIME, OPERATOR_TIME, "us", self.pair, limit, outcome, operator, per_launch)
-
-    def _decide(self, operator: OperatorPair, limit: Limit, floor_us: float, per_launch: bool) -> Outcome:
-        old, new = self.pair.before, self.pair.after
-        if per_launch:
-            before, after = old.launches(operator.key), new.launches(operator.key)
-            floor_us /= max(operator.before.calls if operator.before else 1, 1)
+        own = next((limit for pattern, limit in self._patterns if matches(after, pattern)), None)
+        limit = own or self._general
+        floor_us = 0.0 if own and before else IMPACT_FLOOR * pair.compute_us
+        per_launch = not pair.stepped or (self.traffic.moved and operator.added_calls != 0)
+        if per_launch and before:
+            old, new = pair.before.launches(operator.key), pair.after.launches(operator.key)
+            floor_us /= max(before.calls, 1)
         else:
-            before, after = old.times(operator.key), new.times(operator.key)
-        noise = self._assumed_noise(operator.before or operator.operator)
-        series = Series(before, after, limit.value, noise, floor=floor_us, peers=self.peers, part=True)
-        return decide(series, self.terms)
+            old, new = pair.before.times(operator.key), pair.after.times(operator.key)
+        share = min(1.0, (before or after).time_us / self._summed_us) if self._summed_us else 1.0
+        weight = _OPERATORS_WEIGHT * (max(share, IMPACT_FLOOR) if own else share or IMPACT_FLOOR)
+        noise = self._assumed_noise(before or after, share)
+        outcome = decide(Series(old, new, limit.value, noise, floor=floor_us, weight=weight, part=True), self._terms)
+        return Check(OPERATOR_TIME, OPERATOR_TIME, "us", pair, limit, outcome, operator, per_launch)
 
-    def _assumed_noise(self, operator: Operator) -> float:
-        share = operator.time_us / self.pair.compute_us if self.pair.compute_us else 1
-        noise = prior.for_operator(operator.launch_us, share, self.total_noise)
-        if not self.pair.stepped and operator.calls <= 1:  # Its one launch may have been a cold one.
+    def _assumed_noise(self, operator: Operator, share: float) -> float:
+        noise = prior.for_operator(operator.launch_us, share, self._total_noise)
+        if not self._pair.stepped and operator.calls <= 1:  # Its one launch may have been a cold one.
             return max(noise, prior.for_total(operator.launch_us, 1))
         return noise

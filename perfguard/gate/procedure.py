@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from perfguard.gate.student import critical_t
@@ -12,10 +13,13 @@ from perfguard.model.run import Direction
 
 ENOUGH_DEGREES = 4
 """With fewer degrees of freedom the runs say too little about their own noise, and it is assumed."""
-ROUNDING = 1e-4
+ROUNDING = 2e-5
 """Stored figures are rounded, so a change this close to its limit is not past it."""
 _USUAL_SCATTER = 2.0
+"""In standard deviations of the baseline's runs."""
+_STRAYED = 2.0
 _ASSUMED_DEGREES = 4
+"""What the assumed noise is worth beside the scatter of two or three runs."""
 
 State = Literal["cleared", "improved", "inconclusive", "regressed"]
 
@@ -42,8 +46,8 @@ class Series:
     better: Direction = "lower"
     floor: float = 0.0
     """A change of no more than this, in the figure's own unit, never counts."""
-    peers: int = 1
-    """How many figures share the chance of a false alarm."""
+    weight: float = 1.0
+    """Its chance of a false alarm, as a share of what a total may have."""
     part: bool = False
     """It is a part of a total, so it need not raise a doubt by moving as much as it always does."""
 
@@ -90,18 +94,18 @@ def decide(series: Series, terms: Terms) -> Outcome:
     limit = max(series.tolerance, series.floor / scale.size) if before else series.floor / scale.size
     threshold = scale.distance(limit) + ROUNDING
     assumed = not terms.exact and len(old) + len(new) - 2 < ENOUGH_DEGREES
-    noise = 0.0 if terms.exact else _noise(old, new, terms.alpha / series.peers, series.assumed_noise)
+    noise = 0.0 if terms.exact else _noise(old, new, terms.alpha * series.weight, series.assumed_noise)
     shift = _mean(new) - _mean(old)
 
     state: State
     if -shift > max(threshold, noise):
         state = "improved"
-    elif _cleared(old, new, threshold, series.part and not terms.exact):
+    elif shift > max(threshold, noise):
+        state = "regressed" if terms.final else "inconclusive"
+    elif shift <= threshold or (series.part and assumed and terms.final):
         state = "cleared"
-    elif shift > noise and terms.final:
-        state = "regressed"
     else:
-        state = "cleared" if series.part and assumed and terms.final else "inconclusive"
+        state = "cleared" if _cleared_earlier(old, new, threshold, series.part) else "inconclusive"
     return Outcome(state, before, after, relative_change(before, after), limit, scale.fraction(noise), assumed)
 
 
@@ -127,18 +131,13 @@ class _Scale:
         return self.sign * math.expm1(self.sign * min(distance, 100)) if self.logarithmic else distance
 
 
-def _cleared(old: list[float], new: list[float], threshold: float, allow_scatter: bool) -> bool:
-    """Say whether the mean of the new runs was within the threshold after any of them."""
-    reference = _mean(old)
-    scatter = 0.0
+def _cleared_earlier(old: list[float], new: list[float], threshold: float, allow_scatter: bool) -> bool:
+    """Say whether the mean of the new runs was within bounds after any of them, and has not strayed far since."""
     if allow_scatter and len(old) > ENOUGH_DEGREES:
-        scatter = _USUAL_SCATTER * math.sqrt(_squares(old) / (len(old) - 1))
-    total = 0.0
-    for count, value in enumerate(new, 1):
-        total += value
-        if total / count - reference <= max(threshold, scatter):
-            return True
-    return False
+        threshold = max(threshold, _USUAL_SCATTER * math.sqrt(_squares(old) / (len(old) - 1)))
+    reference = _mean(old)
+    shifts = [total / count - reference for count, total in enumerate(accumulate(new), 1)]
+    return min(shifts) <= threshold and shifts[-1] <= _STRAYED * threshold
 
 
 def _noise(old: list[float], new: list[float], alpha: float, assumed: float) -> float:

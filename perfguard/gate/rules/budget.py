@@ -8,7 +8,7 @@ from dataclasses import replace
 from perfguard.gate.case import Case
 from perfguard.gate.operator_checks import OPERATOR_TIME
 from perfguard.gate.pairs import RankPair, matches
-from perfguard.gate.procedure import centre, relative_change
+from perfguard.gate.procedure import centre
 from perfguard.gate.wording import listing, named, where
 from perfguard.model.comparison import Finding
 from perfguard.model.policy import OPERATOR_PREFIX, Limit
@@ -63,7 +63,7 @@ def _on_metric(case: Case, pair: RankPair, name: str, budget: Limit) -> Iterator
         yield Finding(name, rank=pair.rank, message=message, verdict="error")
         return
     limit = budget.value / scale if budget.unit else budget.value
-    found = Finding(name, rank=pair.rank, baseline=pair.before.value(name), unit=metric.unit, limit=limit)
+    found = Finding(name, rank=pair.rank, unit=metric.unit, limit=limit)
     whole = metric.kind != "recorded" and name != "peak_memory" and not pair.after.runs[0].steps
     subject = name + case.place(pair.rank) + (" over the whole capture" if whole else "")
     yield from _against(case, found, subject, pair.after.values(name), budget, metric.better)
@@ -109,8 +109,7 @@ def _against(
         f"{subject} is {figure}, {'over' if better == 'lower' else 'under'} "
         f"{f'the budget for {key}' if key else 'its budget'} of {limit} ({where(budget.set_in)})"
     )
-    change = None if found.baseline is None else relative_change(found.baseline, current)
-    found = replace(found, current=current, change=change, message=f"{message}.")
+    found = replace(found, current=current, message=f"{message}.")
     if within := sum(sign * value <= line for value in values):
         doubt = f"{within} of {len(values)} runs kept to it"
     elif not (case.final or case.deterministic or found.unit == "count"):
