@@ -15,6 +15,8 @@ from perfguard_ascend import chips
 from perfguard_ascend.machine import VISIBLE_DEVICES, Machine, performance_environment
 from perfguard_ascend.switches import BY_NAME, SWITCHES, chip_refusal, is_on, timing_settings
 
+_PLACED = "NPUPROF_DEVICES_PLACED"
+"""Set for a launched program, whose processes must keep the devices that it was given."""
 _LEAST_FREE_BYTES = 2**29
 _EXPORT_GROWTH = 20
 """The vendor asks for this many times a capture's raw size to be free."""
@@ -79,8 +81,8 @@ class AscendBackend(Backend):
                 f"The chip must be {options.chip}, and this machine's is {self.chip}. "
                 "Run on that chip, or drop --npuprof-chip and the chip key of the configuration."
             )
-        if options.device is not None:
-            os.environ.update(self._visibility([options.device]))
+        if options.device is not None and _PLACED not in os.environ:
+            os.environ.update(self.machine.putting_first([options.device]))
 
     def plan(self, switches: Mapping[str, str], needs: frozenset[str]) -> Plan:
         wanted = dict(switches)
@@ -106,17 +108,19 @@ class AscendBackend(Backend):
         return timing_settings(switches, self.chip)
 
     def launch(self, request: Request, argv: Sequence[str], env: Mapping[str, str], cwd: Path | None) -> int:
+        return request.run(argv, self.program_environment(request, argv, env), cwd)
+
+    def program_environment(self, request: Request, argv: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+        """Check that a program can be collected from, and return its environment."""
         if not argv:
             raise PerfguardError(f"The {self.name} backend needs a program. Only msprof samples the system alone.")
         check_disk(request.folder)
-        return request.run(argv, self.on_locked_devices(request, env), cwd)
+        return self.on_locked_devices(request, env)
 
     def on_locked_devices(self, request: Request, env: Mapping[str, str]) -> dict[str, str]:
         """Return a program's environment, in which its first devices are those locked for it."""
         chosen_by_user = env.get(VISIBLE_DEVICES) != os.environ.get(VISIBLE_DEVICES)
-        if chosen_by_user or not request.devices:
-            return dict(env)
-        return {**env, **self._visibility(sorted(request.devices))}
+        return {**env, **({} if chosen_by_user else self.machine.putting_first(sorted(request.devices))), _PLACED: "1"}
 
     def label(self, request: Request, capture: Path, notes: Iterable[str] = ()) -> None:
         """Write into a capture what it cannot say itself, so that a kept one still has its identity."""
@@ -130,14 +134,6 @@ class AscendBackend(Backend):
             "notes": list(notes),
         }
         (capture / "perfguard.json").write_text(json.dumps(label, indent=1) + "\n", encoding="utf-8")
-
-    def _visibility(self, devices: list[int]) -> dict[str, str]:
-        """The vendor does not support hiding devices while profiling, so they are hidden only when they must be."""
-        if VISIBLE_DEVICES not in os.environ and devices == self.machine.devices[: len(devices)]:
-            return {}
-        if os.environ.get(VISIBLE_DEVICES, "").split(",")[: len(devices)] == list(map(str, devices)):
-            return {}
-        return {VISIBLE_DEVICES: ",".join(map(str, devices))}
 
     def _unsupported(self, wanted: Mapping[str, str]) -> dict[str, str]:
         own = {switch.name for switch in self.switches}

@@ -36,8 +36,7 @@ class Cann:
             "ASCEND_HOME_PATH": str(self.home),
             "STANDIN_CONFIG": str(self._config),
             "STANDIN_HOME": str(self.folder),
-            # Device locks are files in the temporary folder, and this machine's devices are its own.
-            "TMPDIR": str(self.folder),
+            "NPUPROF_LOCK_DIR": str(self.folder / "locks"),
         }
 
     def configure(self, **settings):
@@ -77,8 +76,8 @@ def cann(monkeypatch):
     with installed_cann() as installed:
         for name, value in installed.environment().items():
             monkeypatch.setenv(name, value)
-        for name in ("PROFILING_MODE", "ASCEND_RT_VISIBLE_DEVICES"):  # Backends set these: undo that afterwards.
-            monkeypatch.setenv(name, "")
+        for name in ("PROFILING_MODE", "ASCEND_RT_VISIBLE_DEVICES", "NPUPROF_HIDDEN_DEVICES"):
+            monkeypatch.setenv(name, "")  # Backends set these, and this has it undone afterwards.
             monkeypatch.delenv(name)
         monkeypatch.syspath_prepend(STANDINS)
         from standin.config import rehomed

@@ -7,4 +7,11 @@ from perfguard import Backend, hookimpl
 
 @hookimpl
 def perfguard_backends() -> list[Backend]:
-    return []
+    from perfguard_ascend.collectors.dynamic.backend import DynamicBackend
+    from perfguard_ascend.collectors.launch import MsprofBackend
+    from perfguard_ascend.collectors.pyacl.backend import PyaclBackend
+    from perfguard_ascend.collectors.tool import Msprof
+    from perfguard_ascend.machine import Machine
+
+    machine, msprof = Machine(), Msprof()
+    return [kind(machine, msprof) for kind in (MsprofBackend, DynamicBackend, PyaclBackend)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping
 
+from perfguard import PerfguardError
+
 VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 
 PROFILER_VARIABLES = (
@@ -47,6 +49,17 @@ def performance_environment(environ: Mapping[str, str] = os.environ) -> dict[str
 def without_profilers(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Return an environment for a child process, in which no profiler starts by itself."""
     return {name: value for name, value in environ.items() if name not in PROFILER_VARIABLES}
+
+
+def refuse_other_profilers(backend: str, but: Mapping[str, str] | None = None) -> None:
+    """Raise PerfguardError where the environment starts a profiler of its own in this process."""
+    for name in PROFILER_VARIABLES:
+        harmless = ("", "false", (but or {}).get(name))
+        if name != "PROFILING_OPTIONS" and os.environ.get(name, "") not in harmless:  # It is idle without the mode.
+            raise PerfguardError(
+                f"{name} is set, so another profiler has this process, and the {backend} backend cannot. "
+                f"Unset {name}, and do not start pytest under msprof."
+            )
 
 
 def visible_devices(setting: str | None, present: Collection[int]) -> list[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,7 @@ from perfguard_ascend.machine.environment import VISIBLE_DEVICES, visible_device
 from perfguard_ascend.machine.probe import ask, last_words
 
 UNKNOWN = "unknown"
+_HIDDEN = "NPUPROF_HIDDEN_DEVICES"
 _ASK_THE_RUNTIME = "import acl; print('soc:', acl.get_soc_name())"
 
 
@@ -40,8 +42,20 @@ class Machine:
 
     @cached_property
     def devices(self) -> list[int]:
-        """The devices that this process could use when it was first asked."""
-        return visible_devices(os.environ.get(VISIBLE_DEVICES), range(self._count))
+        """The devices that the user lets us use, with any that perfguard itself has hidden from this process."""
+        setting = os.environ.get(VISIBLE_DEVICES)
+        shown, _, offered = os.environ.get(_HIDDEN, "").partition(" of ")
+        return visible_devices(offered if setting == shown else setting, range(self._count))
+
+    def putting_first(self, first: Sequence[int]) -> dict[str, str]:
+        """Return the variables under which a process numbers these devices, which ascend, from 0.
+
+        The vendor does not support hiding devices while profiling, so they are hidden only when they must be.
+        """
+        if visible_devices(os.environ.get(VISIBLE_DEVICES), range(self._count))[: len(first)] == list(first):
+            return {}
+        shown = ",".join(map(str, [*first, *(device for device in self.devices if device > first[-1])]))
+        return {VISIBLE_DEVICES: shown, _HIDDEN: f"{shown} of {','.join(map(str, self.devices))}"}
 
     def trouble(self) -> str | None:
         """Return why no device can be used, or None."""

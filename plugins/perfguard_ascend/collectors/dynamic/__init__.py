@@ -1,0 +1,1 @@
+"""The msprof-dynamic backend: windows of a process that is already running."""
