@@ -10,19 +10,15 @@ LABEL = "perfguard.json"
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
 CPU_OPERATORS = "FRAMEWORK/cpu_op_execute_timestamp_*.txt"
 
-_PARSED = (
-    f"{OUTPUT}/kernel_details.csv",
-    f"{OUTPUT}/ascend_*_profiler*.db",
-    "PROF_*/mindstudio_profiler_output/op_summary*.csv",
-    "PROF_*/device_*/summary/op_summary*.csv",
-)
+_PARSED = (f"{OUTPUT}/kernel_details.csv", f"{OUTPUT}/ascend_*_profiler*.db")
+_OLD_MINDSPORE = "profiler"
 
 
 def find(folder: Path) -> list[Path]:
     """Return each process's capture. The monitors nest theirs, and MindSpore up to 2.4 calls it ``profiler``."""
     patterns = ("*_ascend_pt", "*_ascend_ms", "*/*_ascend_ms")
     found = sorted(path for pattern in patterns for path in folder.glob(pattern))
-    return found or sorted(folder.glob("*/profiler"))
+    return found or sorted(folder.glob(f"*/{_OLD_MINDSPORE}"))
 
 
 def has_device_data(capture: Path) -> bool:
@@ -38,7 +34,8 @@ def is_finished(capture: Path) -> bool:
 
 def is_parsed(capture: Path) -> bool:
     """Say whether there is a table of kernels. ``analyse.done`` is written after a failure too."""
-    return any(any(capture.glob(pattern)) for pattern in _PARSED)
+    patterns = ("**/op_summary*.csv",) if capture.name == _OLD_MINDSPORE else _PARSED
+    return any(any(capture.glob(pattern)) for pattern in patterns)
 
 
 def rank(capture: Path) -> int:

@@ -70,6 +70,7 @@ class TorchNpuBackend(FrameworkBackend):
     def _config(self, plain: dict[str, Any]) -> Any:
         profiler = self.framework.profiler
         values = {**plain, "profiler_level": getattr(profiler.ProfilerLevel, plain["profiler_level"])}
+        values["data_simplification"] = False  # It would delete msprof's logs, which say why an export failed.
         if self.has_metrics(group := values.pop("aic_metrics")):  # Early releases have no word for none.
             values["aic_metrics"] = getattr(profiler.AiCMetrics, group)
         if "host_sys" in values:

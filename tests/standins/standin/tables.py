@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 from standin import config
+from standin.timeline import write_timeline
 
 _MISSING = "N/A"
 
@@ -18,6 +19,7 @@ def write_text(capture, events, options, only):
         for stem in {stem for tables in by_device.values() for stem in tables}:
             rows = [{"Device_id": device, **row} for device, tables in by_device.items() for row in tables[stem]]
             _write(capture / "mindstudio_profiler_output" / f"{stem}_{stamp}.csv", rows)
+        write_timeline(capture / "mindstudio_profiler_output" / f"msprof_{stamp}.json", events)
         return
     for device, tables in by_device.items():
         folder = capture / f"device_{device}" / "summary"
