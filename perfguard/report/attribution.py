@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from perfguard.model.comparison import Finding, MetricChange, OperatorChange
 from perfguard.model.result import Result
@@ -32,10 +35,10 @@ class Attribution:
     def total_us(self) -> float:
         return sum(change.added_us for change in self.shown) + self.rest_us + self.overlap_us
 
-    @property
-    def has_overlap(self) -> bool:
-        """Whether the overlap is more than rounding."""
-        return abs(self.overlap_us) >= 0.001 * max(abs(change.added_us) for change in self.shown)
+    def rounded(self, added_us: float) -> float:
+        """Round to four digits of the largest movement, so that a small part does not look more exact."""
+        largest = max(abs(change.added_us) for change in self.shown)
+        return round(added_us, 3 - math.floor(math.log10(largest))) or 0.0
 
 
 def subjects(result: Result) -> tuple[Finding, ...]:
@@ -61,6 +64,12 @@ def metric_change(result: Result, name: str, rank: int) -> MetricChange | None:
     return next((m for m in result.comparison.metrics if m.metric == name and m.rank == rank), None)
 
 
+def same_work(result: Result) -> bool:
+    """Whether both sides' totals cover the same work. Captures without steps may hold any number of launches."""
+    times = [metric for metric in result.comparison.metrics if metric.metric == "device_time"]
+    return any(run.stepped for run in result.runs) or all(m.limit is not None or m.baseline is None for m in times)
+
+
 def is_named(change: OperatorChange, finding: Finding) -> bool:
     """Whether a finding is about this operator."""
     operator = change.operator
@@ -75,12 +84,35 @@ def has_moved(change: OperatorChange) -> bool:
     return abs(change.added_us) > _ROUNDING * change.operator.time_us
 
 
+def _paired(changes: list[OperatorChange]) -> list[OperatorChange]:
+    """Join an operator that came with the one of its type that went, so that a row shows what the swap added."""
+    likenesses: list[Callable[[Operator], object]] = [
+        lambda o: (o.label, o.input_shapes),
+        lambda o: (o.label, o.source),
+        lambda o: o.label,
+    ]
+    for likeness in likenesses:
+        kept = [change for change in changes if change.before and change.after]
+        alike: dict[object, list[OperatorChange]] = defaultdict(list)
+        for change in changes:
+            if not (change.before and change.after):
+                alike[likeness(change.operator)].append(change)
+        for group in alike.values():
+            gone, came = [c for c in group if c.before], [c for c in group if c.after]
+            if len(gone) == len(came) == 1:
+                kept.append(replace(came[0], before=gone[0].before, added_us=came[0].added_us + gone[0].added_us))
+            else:
+                kept += group
+        changes = kept
+    return changes
+
+
 def attribute(result: Result) -> Attribution | None:
     """Return the operators that moved on the rank in focus, or None where none did or nothing was compared."""
     rank = focus_rank(result)
-    changes = [change for change in result.comparison.operators if change.rank == rank]
+    changes = _paired([change for change in result.comparison.operators if change.rank == rank])
     moved = sorted(filter(has_moved, changes), key=lambda change: -abs(change.added_us))
-    if not moved or not any(change.before for change in changes):
+    if not moved or not same_work(result):
         return None
 
     worst = subjects(result)[:3]
@@ -132,8 +164,7 @@ class OperatorFigures:
 
 def operator_figures(result: Result) -> list[OperatorFigures]:
     """Return every compute operator: as compared, or as first measured where there was no baseline."""
-    changes = result.comparison.operators
-    if any(change.before for change in changes):
+    if changes := result.comparison.operators:
         return list(map(_compared, changes))
     return [
         OperatorFigures(rank, operator, None, operator.time_us, None, operator.calls, None, operator.source)

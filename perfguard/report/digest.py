@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
+from itertools import groupby
 
 from perfguard.model.comparison import VERDICTS, Finding, MetricChange
 from perfguard.model.identity import Identity
 from perfguard.model.result import Baseline, Report, Result
-from perfguard.model.run import Operator
+from perfguard.model.run import STEP_METRICS, Operator
 from perfguard.model.units import format_change, format_quantity
-from perfguard.report.attribution import attribute, focus_rank, metric_change, subjects
-from perfguard.report.wording import before_after, counted, plain, plain_lines, shorten, signed
+from perfguard.report.attribution import attribute, focus_rank, metric_change, same_work, subjects
+from perfguard.report.wording import before_after, counted, number, plain, plain_lines, shorten
 
 SIMULATED = "Simulated figures come from a cost model, not from a device."
 _SHORT_COMMIT = 10
+_OF_OPERATORS = ("device_time", "operator_time", "kernel_count")
+_ABOUT_OPERATORS = {"forbid": "is forbidden", "require": "is required and missing", "aicpu_count": "moved to AI CPU"}
 
 
 def worst_first(results: Iterable[Result]) -> list[Result]:
     """Sort by verdict, then by the size of the change."""
 
     def badness(result: Result) -> tuple[int, float]:
-        metric = main_metric(result) if subjects(result) else None
-        return VERDICTS.index(result.verdict), -abs(metric.change or 0) if metric else 0
+        found = subjects(result)
+        totals = [finding for finding in found if not finding.operator] or found[:1]
+        return VERDICTS.index(result.verdict), -max((abs(number(f.change) or 0) for f in totals), default=0)
 
     return sorted(results, key=badness)
 
@@ -40,24 +46,31 @@ def has_ranks(result: Result) -> bool:
 
 
 def counts_line(report: Report) -> str:
-    return ", ".join(f"{number:,} {verdict}" for verdict, number in report.counts().items()) or "no tests measured"
+    return ", ".join(f"{count:,} {verdict}" for verdict, count in report.counts().items()) or "no tests measured"
 
 
 def main_metric(result: Result) -> MetricChange | None:
     """Return the one figure that stands for a test: its device time, or else its step time."""
     rank = focus_rank(result)
-    return metric_change(result, "device_time", rank) or metric_change(result, "step_time", rank)
+    metric = metric_change(result, "device_time", rank) or metric_change(result, "step_time", rank)
+    return replace(metric, baseline=None, change=None) if metric and not same_work(result) else metric
 
 
 def operator_name(operator: Operator) -> str:
     return shorten(operator.label, 60) + (" (AI CPU)" if operator.core == "AI_CPU" else "")
 
 
-def operator_inputs(operator: Operator) -> str:
-    """Write shapes and data types: ``[8,512] [512] FLOAT16``."""
-    shapes = " ".join(f"[{shape}]" for shape in operator.input_shapes.split(";")) if operator.input_shapes else ""
-    dtypes = ";".join(dict.fromkeys(filter(None, (operator.input_dtypes or "").split(";"))))
-    return plain(f"{shapes} {dtypes}".strip())
+def operator_inputs(operator: Operator, earlier: Operator | None = None) -> str:
+    """Write shapes and data types, ``[8,512] [512] FLOAT16``, and what they were where that differs."""
+    pairs = zip(_inputs(earlier or operator), _inputs(operator), strict=True)
+    parts = (f"{shorten(old, 24)} -> {shorten(new, 24)}" if old and old != new else new for old, new in pairs)
+    return plain(" ".join(filter(None, parts)))
+
+
+def _inputs(operator: Operator) -> tuple[str, str]:
+    repeats = [(shape, len(list(same))) for shape, same in groupby((operator.input_shapes or "").split(";")) if shape]
+    shapes = " ".join(f"[{shape}]" + (f"x{count}" if count > 1 else "") for shape, count in repeats)
+    return shapes, ";".join(dict.fromkeys(filter(None, (operator.input_dtypes or "").split(";"))))
 
 
 def brief(finding: Finding) -> str:
@@ -66,8 +79,10 @@ def brief(finding: Finding) -> str:
     if is_budget(finding):
         now, budget = (format_quantity(value, finding.unit) for value in (finding.current, finding.limit))
         return plain(f"{name} {now}, budget {budget}")
+    if finding.operator and finding.rule in _ABOUT_OPERATORS:
+        return f"{name} {_ABOUT_OPERATORS[finding.rule]}"
     if finding.operator and finding.metric != "operator_time":
-        name = f"{shorten(finding.metric, 40)}: {name}"
+        name = f"{shorten(finding.metric, 40)} of {name}"
     if finding.change is not None and finding.unit != "count":
         return f"{name} {format_change(finding.change)}"
     if finding.current is not None:
@@ -75,30 +90,41 @@ def brief(finding: Finding) -> str:
     return name
 
 
+def with_figures(finding: Finding) -> str:
+    """Write ``MatMul +8.0% (1 ms -> 1.08 ms)``."""
+    text = brief(finding)
+    relative = text.endswith(format_change(finding.change)) and finding.current is not None
+    return plain(f"{text} ({before_after(finding.baseline, finding.current, finding.unit)})") if relative else text
+
+
 def is_budget(finding: Finding) -> bool:
     """Whether ``limit`` is an amount, and not a fraction of the baseline."""
-    return finding.limit is not None and finding.current is not None and finding.change is None and not finding.baseline
+    given = finding.limit is not None and finding.current is not None
+    return given and (finding.rule == "budget" or (finding.baseline is None and finding.rule not in _ABOUT_OPERATORS))
+
+
+def needs_no_baseline(finding: Finding) -> bool:
+    return finding.rule in ("budget", "forbid", "require")
 
 
 def sentence(finding: Finding) -> str:
-    """State a finding in full. A user's rule need not give a message."""
-    text = finding.message or brief(finding)
-    if not finding.message:
-        if finding.change is not None and finding.unit != "count":
-            text += f" ({before_after(finding.baseline, finding.current, finding.unit)})"
-        if finding.limit is not None and not is_budget(finding):
-            text += f", limit {finding.limit * 100:.3g}%"
-        if finding.rule:
-            text += f" (rule {finding.rule})"
-    if finding.source and finding.source not in text:
-        text += f" [{finding.source}]"
-    return plain(text)
+    """State a finding in full."""
+    return plain(finding.message or with_figures(finding))
 
 
-def sentences(result: Result) -> list[str]:
-    """State each finding that the verdict is about, unless the reason already does."""
+def sentences(result: Result, most: int) -> list[str]:
+    """State the findings that the reason does not. Single operators' times give way first: a table follows."""
     reason = result.comparison.reason or ""
-    return [sentence(finding) for finding in subjects(result) if not finding.message or finding.message not in reason]
+    found = [finding for finding in subjects(result) if not finding.message or finding.message not in reason]
+    order = sorted(range(len(found)), key=lambda index: index > 0 and found[index].rule == "operator_time")
+    tabled = attribute(result) is not None
+    texts = []
+    for finding in (found[index] for index in sorted(order[:most])):
+        text = sentence(finding)
+        elsewhere = finding.metric in STEP_METRICS or (tabled and finding.metric == "operator_time")
+        located = finding.source and not elsewhere and finding.source not in text
+        texts.append(plain(f"{text} At {finding.source}.") if located else text)
+    return texts + ([f"and {counted(len(found) - most, 'more finding')}"] if len(found) > most else [])
 
 
 def why(result: Result) -> str:
@@ -115,30 +141,45 @@ def gist(result: Result) -> str:
     if result.verdict == "passed" or not found or found[0].verdict == "error":
         reason = result.comparison.reason or (sentence(found[0]) if found else "")
         return "" if result.verdict == "passed" else plain_lines(reason)[0]
-    parts = [brief(found[0])]
-    if not found[0].operator and found[0].unit == "us" and (culprit := _culprit(result)):
-        parts[0] += f", {culprit}"
-    other = next((f for f in found[1:] if f.metric not in (found[0].metric, "operator_time", "step_time")), None)
-    return "; ".join(parts + ([brief(other)] if other else []))
+    implied = (found[0].metric, "operator_time", "step_time", "kernel_count")
+    other = next((finding for finding in found if finding.metric not in implied), None)
+    return headline(result) + (f"; {brief(other)}" if other else "")
 
 
-def _culprit(result: Result) -> str | None:
-    """Name the operator behind a total, if operators explain a fair part of it."""
-    finding, attribution = subjects(result)[0], attribute(result)
-    if attribution is None:
-        return None
-    total = finding.current - finding.baseline if finding.current and finding.baseline else attribution.total_us
-    if not total or attribution.total_us / total < 0.5:
-        return None
-    change = attribution.shown[0 if total > 0 else -1]
-    return f"most from {shorten(change.operator.label, 40)} ({signed(change.added_us, 'us')})"
+def headline(result: Result) -> str:
+    """State the worst finding, and name the operator behind it if operators explain a fair part of it."""
+    if not subjects(result):
+        return result.verdict
+    finding = subjects(result)[0]
+    attribution = attribute(result) if finding.unit == "us" and not finding.operator else None
+    if attribution is None or needs_no_baseline(finding) or finding.baseline is None or finding.current is None:
+        return brief(finding)
+    moved_us = finding.current - finding.baseline
+    if not moved_us or attribution.total_us / moved_us < 0.5:
+        return brief(finding)
+    net_us: dict[str, float] = defaultdict(float)  # By type, so that a new shape counts for what it added.
+    for change in result.comparison.operators:
+        if change.rank == attribution.rank:
+            net_us[change.operator.label] += change.added_us
+    leader = max(net_us, key=lambda label: net_us[label] * moved_us)
+    return f"{brief(finding)}, led by {shorten(leader, 40)}"
 
 
 def causes(result: Result) -> list[str]:
-    """Return the likely causes, each once, those of the worst findings first."""
-    found = [cause for finding in subjects(result) for cause in finding.causes]
-    if result.verdict in ("regressed", "inconclusive") and (attribution := attribute(result)):
-        found += [cause for change in attribution.shown if change.added_us > 0 for cause in change.causes]
+    """Return the likely causes on the rank in focus, each once: the first of each metric, then the others."""
+    if result.verdict not in ("regressed", "inconclusive"):
+        return []
+    attribution = attribute(result)
+    of_operators = [c for change in attribution.shown for c in change.causes] if attribution else []
+    by_metric: dict[str, list[str]] = defaultdict(list)
+    rank = focus_rank(result)
+    for finding in subjects(result):
+        if finding.metric in _OF_OPERATORS and not needs_no_baseline(finding):
+            by_metric["operators"] += of_operators
+        if finding.rank in (None, rank) and not (finding.metric == "kernel_count" and of_operators):
+            by_metric["operators" if finding.metric in _OF_OPERATORS else finding.metric] += finding.causes
+    found = [cause for group in by_metric.values() for cause in group[:1]]
+    found += [cause for group in by_metric.values() for cause in group[1:]]
     return list(dict.fromkeys(map(plain, found)))
 
 
@@ -170,8 +211,8 @@ def facts(result: Result, now: str | None = None) -> list[tuple[str, str]]:
         found.append(("Baseline", describe_baseline(result.baseline, now)))
     if comparison.smallest_change is not None:
         found.append(("Smallest visible change", f"{comparison.smallest_change:.1%} of device_time"))
-    if comparison.differences:
-        changed = (difference(name, *pair) for name, pair in comparison.differences.items())
+    blocking = identity_differences(result) if result.verdict == "incomparable" else {}
+    if changed := [difference(name, *pair) for name, pair in comparison.differences.items() if name not in blocking]:
         found.append(("Differs from the baseline", "; ".join(changed)))
     if comparison.unchecked:
         found.append(("Not checked, no data", plain(", ".join(comparison.unchecked))))
@@ -214,7 +255,11 @@ def next_step(result: Result) -> tuple[str, str] | None:
         return "To lock in the gain", command
     if result.verdict in ("new", "incomparable"):
         return "To record a baseline", command
-    if result.verdict == "regressed" and any(f.baseline is not None for f in result.comparison.findings):
+    if (
+        result.verdict == "regressed"
+        and result.baseline
+        and not all(map(needs_no_baseline, result.comparison.findings))
+    ):
         option = "--npuprof-reason" if "--npuprof-update" in command else "--reason"
         return "If this is intended", f'{command} {option} "why"'
     return None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from perfguard.model.comparison import Finding, MetricChange
 from perfguard.model.result import Report, Result
 from perfguard.report import digest
+from perfguard.report.wording import number
 
 
 def document(report: Report) -> dict[str, Any]:
@@ -49,11 +49,6 @@ def _figures(figures: Finding | MetricChange) -> dict[str, Any]:
         "unit": _text(figures.unit),
         "change": number(figures.change),
     }
-
-
-def number(value: float | None) -> float | None:
-    """Return a plain float, or None for what is absent or not finite. Users' rules may give numpy's."""
-    return float(value) if value is not None and math.isfinite(value) else None
 
 
 def _text(text: str | None) -> str | None:

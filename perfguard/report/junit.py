@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from perfguard.model.result import Result
 from perfguard.report import digest
-from perfguard.report.document import number
-from perfguard.report.wording import plain
+from perfguard.report.wording import number, plain
 
 _UNIT_SUFFIXES = {"us": "_us", "bytes": "_bytes"}
 

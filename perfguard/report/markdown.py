@@ -129,10 +129,10 @@ def _evidence(result: Result) -> Iterator[str]:
         yield prose(clip(first, 600))
         if rest:
             yield _fenced([clip(line, 200) for line in rest[:12]])
-    if sentences := digest.sentences(result):
+    if sentences := digest.sentences(result, _MOST_LISTED - 1):
         yield _bullets(sentences)
     if causes := digest.causes(result):
-        yield "**Likely cause**\n\n" + _bullets(causes)
+        yield "**Likely cause**\n\n" + _bullets(causes[:_MOST_LISTED])
     if attribution := attribute(result) if subjects(result) else None:
         header, *rows, total = operator_rows(attribution)
         named = len(attribution.shown)

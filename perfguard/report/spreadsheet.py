@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from perfguard.model.result import Report, Result
 from perfguard.report import digest
 from perfguard.report.attribution import operator_figures
-from perfguard.report.document import number
-from perfguard.report.wording import plain
+from perfguard.report.wording import number, plain
 
 COLUMNS = (
     *("test", "verdict", "simulated", "backend", "chip", "rank", "metric"),

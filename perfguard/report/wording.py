@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import unicodedata
 
 from perfguard.model.units import format_quantity
@@ -53,8 +54,13 @@ def _start(text: str, width: int) -> str:
     return text
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def number(value: float | None) -> float | None:
+    """Return a plain float, or None for what is absent or not finite. Users' rules may give numpy's."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def signed(value: float, unit: str | None) -> str:

@@ -13,19 +13,18 @@ from jinja2 import Environment, StrictUndefined
 
 from perfguard.model.names import file_name
 from perfguard.model.result import Report, Result
-from perfguard.model.units import format_change, format_quantity
+from perfguard.model.units import format_change
 from perfguard.report import digest
 from perfguard.report.attribution import OperatorFigures, operator_figures, subjects
-from perfguard.report.document import number
 from perfguard.report.html.captures import Captures
 from perfguard.report.plots.chart import Chart, arrow
 from perfguard.report.plots.choice import charts
 from perfguard.report.plots.files import png_of
-from perfguard.report.wording import clip, plain, plain_lines
+from perfguard.report.wording import before_after, clip, number, plain, plain_lines, shorten
 
 _MOST_OPERATORS = 2000
 _MOST_OPERATORS_OF_A_PASS = 200
-_MOST_LISTED = 20
+_MOST_LISTED = 8
 _TESTS_WITH_EVERY_PLOT = 50
 """Later ones show only their most telling plot, which keeps the page small."""
 
@@ -37,7 +36,7 @@ def page(report: Report, path: Path) -> str:
     )
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters |= {"arrow": arrow, "plain": plain, "change": format_change, "quantity": format_quantity}
+    environment.filters |= {"arrow": arrow, "plain": plain}
     captures = Captures(path)
     results = digest.worst_first(report.results)
     simulated = sum(map(digest.is_simulated, results))
@@ -47,11 +46,17 @@ def page(report: Report, path: Path) -> str:
         commit=digest.short_commit(report.revision.commit or ""),
         simulated=digest.SIMULATED if simulated else "",
         tests=[_test(result, report, captures, index < _TESTS_WITH_EVERY_PLOT) for index, result in enumerate(results)],
+        opened=_opened(results),
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        most_listed=_MOST_LISTED,
     )
+
+
+def _opened(results: list[Result]) -> set[str]:
+    """Return the tests that are open at first: the worst, and the worst regression."""
+    notable = [result.id for result in results if result.verdict != "passed" or len(results) == 1]
+    return {*notable[:1], *[result.id for result in results if result.verdict == "regressed"][:1]}
 
 
 def _test(result: Result, report: Report, captures: Captures, every_plot: bool) -> dict[str, Any]:
@@ -61,12 +66,11 @@ def _test(result: Result, report: Report, captures: Captures, every_plot: bool) 
     return {
         "result": result,
         "anchor": file_name(result.id),
-        "simulated": digest.is_simulated(result),
-        "metric": digest.main_metric(result),
-        "why": clip(digest.why(result), 200),
+        "figure": _figure(result),
+        "why": clip(digest.gist(result), 200),
         "reason": "\n".join(plain_lines(result.comparison.reason or "")),
-        "sentences": digest.sentences(result),
-        "causes": digest.causes(result),
+        "sentences": digest.sentences(result, _MOST_LISTED),
+        "causes": digest.causes(result)[:_MOST_LISTED],
         "plots": [_plot(chart, result) for chart in charts(result)[: None if every_plot else 1]],
         "facts": digest.facts(result, report.started),
         "captures": captures.links(result),
@@ -76,6 +80,21 @@ def _test(result: Result, report: Report, captures: Captures, every_plot: bool) 
         "operators_left_out": max(len(operators) - most, 0),
         "per": "a step" if any(run.stepped for run in result.runs) else "the whole capture",
         "metrics": _metrics(result, ranked),
+    }
+
+
+def _figure(result: Result) -> dict[str, Any] | None:
+    """Return the figure that stands beside a test's name: the worst finding's, or else its device time."""
+    worst = next((finding for finding in subjects(result)[:1] if finding.current is not None), None)
+    figure = worst or digest.main_metric(result)
+    if figure is None:
+        return None
+    name = shorten(worst.operator if worst and worst.operator else figure.metric, 24)
+    text = f"{name} {before_after(figure.baseline, figure.current, shorten(figure.unit or '', 16))}"
+    return {
+        "change": "" if figure.change is None else format_change(figure.change),
+        "text": f"simulated {text}" if digest.is_simulated(result) else text,
+        "judged": worst is not None,
     }
 
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from perfguard.model.comparison import Finding, OperatorChange
+from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import Operator, Run
 from perfguard.model.units import format_quantity
 from perfguard.report import digest
 from perfguard.report.attribution import attribute, focus_rank, subjects
-from perfguard.report.document import number
 from perfguard.report.plots.chart import BASELINE, BETTER, INK, MUTED, WORSE, Chart, subtitle, titled
 from perfguard.report.plots.samples import limit_of
-from perfguard.report.wording import before_after
+from perfguard.report.wording import before_after, number
 
 if TYPE_CHECKING:
     from perfguard.report.plots.canvas import Canvas
@@ -86,12 +85,12 @@ def figures(result: Result) -> Bars:
     bars = []
     for finding in subjects(result)[:_MOST_ROWS]:
         before, after = number(finding.baseline), number(finding.current)
-        text = before_after(before, after, finding.unit) if after is not None else finding.verdict
+        text = before_after(before, after, finding.unit) if after is not None else ""
         name = finding.operator or finding.metric
-        detail = finding.source or (f"rule {finding.rule}" if finding.rule else "")
+        detail = "  ".join(filter(None, (finding.input_shapes, finding.source)))
         bars.append(Bar(name, detail, before, after, text, _colour(result), number(limit_of(finding))))
     bars = bars or [Bar(result.verdict, "", None, None, "")]
-    return Bars("findings", titled(result, digest.gist(result)), subtitle(result), tuple(bars), None)
+    return Bars("findings", titled(result, digest.headline(result)), subtitle(result), tuple(bars), None)
 
 
 def syncs(result: Result, finding: Finding) -> Bars | None:
@@ -141,7 +140,7 @@ def heaviest(result: Result) -> Bars | None:
         for o in operators[:_MOST_ROWS]
     )
     axis = ("us", "the heaviest operators' time in " + ("a step" if now and now.steps else "the capture"))
-    return Bars("heaviest", titled(result, digest.gist(result)), subtitle(result, rank), bars, axis)
+    return Bars("heaviest", titled(result, digest.headline(result)), subtitle(result, rank), bars, axis)
 
 
 def pipes(result: Result) -> Bars | None:
@@ -150,7 +149,7 @@ def pipes(result: Result) -> Bars | None:
     if attribution is None:
         return None
     change = attribution.shown[-1 if result.verdict == "improved" else 0]
-    before, after = _earlier_form(result, change), change.after
+    before, after = change.before, change.after
     if before is None or after is None:
         return None
     bars = []
@@ -160,20 +159,13 @@ def pipes(result: Result) -> Bars | None:
         old = before.counters.get(name)
         if name.endswith("_ratio") and pipe in _PIPES and old is not None and (old or new):
             shift = max(shift, abs(new - old))
-            text = f"{old:.0%} -> {new:.0%}"
+            text = before_after(round(old * 100), round(new * 100), "%").replace(" %", "%")
             bars.append(Bar(name.removesuffix("_ratio"), _PIPES[pipe], old * 100, new * 100, text, _colour(result)))
     if shift < _PIPE_SHIFT:
         return None
     title = f"AI Core pipes of {digest.operator_name(after)} ({before_after(before.launch_us, after.launch_us, 'us')})"
     axis = ("count", "% of the kernel's cycles; pipes work in parallel")
     return Bars("pipes", titled(result, title), subtitle(result, change.rank), tuple(bars), axis)
-
-
-def _earlier_form(result: Result, change: OperatorChange) -> Operator | None:
-    """Return the operator as it was, under other shapes or data types if it replaced one of its own type."""
-    gone = [c.before for c in result.comparison.operators if c.rank == change.rank and c.before and not c.after]
-    alike = [operator for operator in gone if operator.label == change.operator.label]
-    return change.before or max(alike, key=lambda operator: operator.time_us, default=None)
 
 
 def _colour(result: Result) -> str:

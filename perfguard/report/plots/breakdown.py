@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING
 
+from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import Run
 from perfguard.model.units import format_quantity
+from perfguard.report import digest
 from perfguard.report.attribution import focus_rank
 from perfguard.report.plots.chart import ACCENT, BETTER, FAINT, INK, Chart, subtitle, titled
 from perfguard.report.wording import signed
@@ -52,8 +54,8 @@ class Breakdown(Chart):
         axes.set_xlabel("median of each part over the steps")
 
 
-def breakdown(result: Result) -> Breakdown | None:
-    focus = focus_rank(result)
+def breakdown(result: Result, finding: Finding) -> Breakdown | None:
+    focus = focus_rank(result) if finding.rank is None else finding.rank
     earlier = result.baseline.runs if result.baseline else ()
     ranks = {rank for run in result.runs for rank in run.ranks}
     pairs = {rank: (_parts(earlier, rank), now) for rank in ranks if (now := _parts(result.runs, rank))}
@@ -67,13 +69,13 @@ def breakdown(result: Result) -> Breakdown | None:
         if parts
     )
     before, after = pairs[focus]
-    title = "Where the step's time goes"
+    title = "where the step's time goes"
     if before:
         added = [(label.split(",")[0], b - a) for (label, *_), a, b in zip(_PARTS.values(), before, after, strict=True)]
         title = (
             ", ".join(f"{name} {signed(us, 'us')}" for name, us in sorted(added, key=lambda p: -p[1]) if us) or title
         )
-    return Breakdown("breakdown", titled(result, title), subtitle(result, focus), rows)
+    return Breakdown("breakdown", titled(result, f"{digest.brief(finding)}: {title}"), subtitle(result, focus), rows)
 
 
 def _parts(runs: tuple[Run, ...], rank: int) -> tuple[float, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +30,7 @@ WIDTH_IN = 9.0
 """About as wide as a pull-request comment at 100 dots an inch, so type keeps its size there."""
 _DPI = 120
 _MARGIN_IN = 0.25
-_HEADER_IN = 1.2
+_LINE_IN = 0.21
 _FOOTER_IN = 0.7
 _ROW_IN = 0.46
 _WIDEST_LABEL_IN = 3.7
@@ -55,7 +56,7 @@ def render(chart: Chart) -> bytes:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # Older releases warn of their own use of pyparsing.
         with matplotlib.rc_context(defaults | _STYLE):
-            canvas = Canvas()
+            canvas = Canvas(chart.caption)
             chart.paint(canvas)
             canvas.header(chart.title, chart.subtitle)
             picture = canvas.picture()
@@ -69,16 +70,18 @@ def render(chart: Chart) -> bytes:
 class Canvas:
     """One plot under a title, a subtitle and a legend. All text goes through ``write`` or ``note``."""
 
-    def __init__(self) -> None:
+    def __init__(self, caption: str) -> None:
         self._figure = Figure(figsize=(WIDTH_IN, 1), dpi=_DPI, facecolor="white")
         self._ruler = RendererAgg(1, 1, _DPI)
         self._height_in = 1.0
         self._plot_in = 1.0
         self._spelt_out = False
+        self._caption = textwrap.wrap(plain(caption), 112, max_lines=2, placeholder=f" {ELLIPSIS}")
+        self._header_in = 1.2 + _LINE_IN * len(self._caption)
 
     def plot(self, height_in: float = 2.7, left_in: float = 1.15, right_in: float = _MARGIN_IN) -> Axes:
         """Size the figure for a plot this high, and return its axes."""
-        self._height_in = _HEADER_IN + height_in + _FOOTER_IN
+        self._height_in = self._header_in + height_in + _FOOTER_IN
         self._plot_in = WIDTH_IN - left_in - right_in
         self._figure.set_size_inches(WIDTH_IN, self._height_in)
         bottom, height = _FOOTER_IN / self._height_in, height_in / self._height_in
@@ -94,7 +97,7 @@ class Canvas:
         axes.spines["left"].set_visible(False)
         axes.grid(axis="x")
         for row, (name, detail) in enumerate(labels):
-            middle = _HEADER_IN + row_in * (row + 0.5)
+            middle = self._header_in + row_in * (row + 0.5)
             self.write(_MARGIN_IN, middle + (-0.02 if detail else 0.05), name, 10.5, label_in, bold=True)
             self.write(_MARGIN_IN, middle + 0.15, detail, 9, label_in, color=MUTED)
         return axes
@@ -110,13 +113,15 @@ class Canvas:
         size = 14 if self.width_in(title, 14, bold=True) <= room_in else 12
         self.write(_MARGIN_IN, 0.4, title, size, room_in, bold=True)
         self.write(_MARGIN_IN, 0.68, subtitle, 10, room_in, color=MUTED)
+        for index, line in enumerate(self._caption):
+            self.write(_MARGIN_IN, 0.95 + _LINE_IN * index, line, 10, room_in)
         if self._spelt_out:
             advice = "Some names are spelt in Latin letters: no installed font has their characters."
             self.write(_MARGIN_IN, self._height_in - 0.06, advice, 7.5, room_in, color=MUTED)
 
     def legend(self, handles: Sequence[Artist]) -> None:
         """Put a legend in one line above the plot. Its labels are our own words, never a user's."""
-        corner = (1 - _MARGIN_IN / WIDTH_IN, 1 - (_HEADER_IN - 0.05) / self._height_in)
+        corner = (1 - _MARGIN_IN / WIDTH_IN, 1 - (self._header_in - 0.05) / self._height_in)
         self._figure.legend(
             handles=handles,
             loc="lower right",
@@ -186,7 +191,12 @@ class Canvas:
         surface: Any = FigureCanvasAgg(self._figure)
         surface.draw()
         picture = Image.frombytes("RGBA", surface.get_width_height(), bytes(surface.buffer_rgba())).convert("RGB")
-        return picture.quantize(64, Image.Quantize.FASTOCTREE)
+        picture = picture.quantize(64, Image.Quantize.FASTOCTREE)
+        palette: Any = picture.getpalette()
+        background: Any = picture.getpixel((0, 0))
+        palette[3 * background : 3 * background + 3] = [255] * 3  # It was averaged with the palest greys.
+        picture.putpalette(palette)
+        return picture
 
     def _legible(self, text: str, size: float, bold: bool) -> tuple[str, FontProperties]:
         shown, font = legible(arrow(plain(text)), bold=bold)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from perfguard.model.result import Result
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 WORSE = "#D55E00"
 BETTER = "#0072B2"
 ACCENT = "#E69F00"
-BASELINE = "#9AA0A6"
+BASELINE = "#AFB6BE"
+TOTAL = "#6E7781"
 INK = "#1F2328"
 MUTED = "#59636E"
 FAINT = "#E4E7EB"
@@ -31,6 +32,8 @@ class Chart:
     """The end of its file name."""
     title: str
     subtitle: str
+    caption: str = field(default="", kw_only=True)
+    """A sentence under the heading."""
 
     def paint(self, canvas: Canvas) -> None:
         raise NotImplementedError

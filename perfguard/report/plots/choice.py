@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import RANGE_PREFIX
+from perfguard.report import digest
 from perfguard.report.attribution import attribute, subjects
 from perfguard.report.plots import bars
 from perfguard.report.plots.breakdown import breakdown
@@ -32,9 +35,15 @@ def charts(result: Result) -> list[Chart]:
     noisy = next((chart for f in findings[:20] if (chart := samples(result, f)) and _varies(chart)), None)
     if noisy:
         chosen[noisy.name] = noisy
-    if not chosen and (findings or result.verdict == "regressed"):
-        return [bars.figures(result)]
-    return list(chosen.values())
+    if not chosen:
+        has_figures = any(finding.current is not None for finding in findings)
+        if not has_figures and result.verdict != "regressed":
+            return []
+        chosen["only"] = (None if has_figures else bars.heaviest(result)) or bars.figures(result)
+    first, *others = chosen.values()
+    said = digest.causes(result) if first.name in ("operators", "breakdown", "syncs") else []
+    caption = " ".join(said[:2]) or (digest.sentence(findings[0]) if findings else "")
+    return [replace(first, caption=caption), *others]
 
 
 def _explaining(result: Result, finding: Finding) -> list[Chart | None]:
@@ -43,10 +52,10 @@ def _explaining(result: Result, finding: Finding) -> list[Chart | None]:
     if finding.metric == "sync_count":
         return [bars.syncs(result, finding) or bars.figures(result)]
     if finding.metric in _STEP_METRICS:
-        return [] if _kernels_explain(result, finding) else [breakdown(result)]
+        return [] if _kernels_explain(result, finding) else [breakdown(result, finding)]
     if finding.operator or finding.metric in _KERNEL_METRICS or finding.metric.startswith(RANGE_PREFIX):
         if finding.baseline is None:
-            return [bars.heaviest(result)]
+            return [waterfall(result) if finding.rule == "require" else None, bars.heaviest(result)]
         return [waterfall(result), bars.pipes(result)]
     return []
 

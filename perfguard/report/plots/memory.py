@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import Run
-from perfguard.model.units import format_change, format_quantity
+from perfguard.model.units import format_quantity
 from perfguard.report import digest
 from perfguard.report.attribution import focus_rank
 from perfguard.report.plots.chart import BASELINE, BETTER, INK, WORSE, Chart, subtitle, titled
-from perfguard.report.plots.samples import limit_of
-from perfguard.report.wording import before_after
+from perfguard.report.plots.samples import limit_line
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -66,12 +65,7 @@ def memory(result: Result, finding: Finding) -> Memory | None:
     current = _curve(result.runs, rank)
     if len(current) < 2:
         return None
-    title, limit = digest.brief(finding), None
-    if finding.change is not None:
-        title += f" ({before_after(finding.baseline, finding.current, 'bytes')})"
-    if (value := limit_of(finding)) is not None:
-        words = f"budget {format_quantity(value, 'bytes')}"
-        limit = (value, words if digest.is_budget(finding) else f"limit {format_change(finding.limit)}")
+    title, limit = digest.with_figures(finding), limit_line(finding)
     baseline = _curve(result.baseline.runs if result.baseline else (), rank)
     colour = BETTER if finding.verdict == "improved" else WORSE
     return Memory(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING
@@ -13,7 +14,6 @@ from perfguard.model.units import format_change, format_quantity
 from perfguard.report import digest
 from perfguard.report.attribution import focus_rank
 from perfguard.report.plots.chart import BASELINE, BETTER, INK, MUTED, WORSE, Chart, subtitle, titled
-from perfguard.report.wording import before_after
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -90,16 +90,25 @@ def _mark_outliers(axes: Axes, places: list[float], values: list[float], high: f
 
 def samples(result: Result, finding: Finding) -> Samples | None:
     rank = focus_rank(result) if finding.rank is None else finding.rank
-    baseline = _values(result.baseline.runs if result.baseline else (), finding, rank)
-    current = _values(result.runs, finding, rank)
+    earlier = result.baseline.runs if result.baseline else ()
+    if finding.operator:
+        baseline = _operator_times(earlier, finding, rank, finding.baseline)
+        current = _operator_times(result.runs, finding, rank, finding.current)
+    else:
+        baseline, current = _steps(earlier, finding, rank), _steps(result.runs, finding, rank)
     if not current:
         return None
-    title = digest.brief(finding)
-    if finding.change is not None and finding.unit != "count":
-        title += f" ({before_after(finding.baseline, finding.current, finding.unit)})"
+    title = digest.with_figures(finding)
     colour = BETTER if finding.verdict == "improved" else WORSE
     return Samples(
-        "steps", titled(result, title), subtitle(result, rank), baseline, current, finding.unit, _limit(finding), colour
+        "steps",
+        titled(result, title),
+        subtitle(result, rank),
+        baseline,
+        current,
+        finding.unit,
+        limit_line(finding),
+        colour,
     )
 
 
@@ -114,23 +123,31 @@ def limit_of(finding: Finding) -> float | None:
     return finding.baseline + abs(finding.baseline) * finding.limit * (1 if finding.current >= finding.baseline else -1)
 
 
-def _limit(finding: Finding) -> tuple[float, str] | None:
+def limit_line(finding: Finding) -> tuple[float, str] | None:
+    """Return the limit with its words for a legend."""
     value = limit_of(finding)
     if value is None:
         return None
     if digest.is_budget(finding) or not finding.baseline:
-        known = finding.unit if finding.unit in ("us", "bytes") else None
-        return value, f"budget {format_quantity(value, known)}"
+        return value, f"budget {format_quantity(value, finding.unit if finding.unit in ('us', 'bytes') else None)}"
     return value, f"limit {format_change(value / finding.baseline - 1)}"
 
 
-def _values(runs: tuple[Run, ...], finding: Finding, rank: int) -> Runs:
-    found = []
+def _steps(runs: tuple[Run, ...], finding: Finding, rank: int) -> Runs:
+    metrics = [run.ranks[rank].metrics.get(finding.metric) for run in runs if rank in run.ranks]
+    return tuple(_thinned(metric.values) for metric in metrics if metric and metric.unit == finding.unit)
+
+
+def _operator_times(runs: tuple[Run, ...], finding: Finding, rank: int, judged: float | None) -> Runs:
+    """Return the figure that the finding judged, a step's time or a launch's, for each run. Else nothing."""
+    series: dict[tuple[str, bool], list[float]] = defaultdict(list)
     for figures in (run.ranks[rank] for run in runs if rank in run.ranks):
-        metric = figures.metrics.get(finding.metric)
-        if metric and not finding.operator and metric.unit == finding.unit:
-            found.append(_thinned(metric.values))
-    return tuple(found)
+        for key, operator in figures.operators.items():
+            if (operator.label, operator.input_shapes) == (finding.operator, finding.input_shapes):
+                series[key, False].append(operator.time_us)
+                series[key, True].append(operator.launch_us)
+    values = next((v for v in series.values() if judged and min(v) * 0.999 <= judged <= max(v) * 1.001), [])
+    return tuple((value,) for value in values)
 
 
 def _thinned(values: tuple[float, ...]) -> tuple[float, ...]:

@@ -11,7 +11,7 @@ from perfguard.model.result import Result
 from perfguard.model.units import format_change
 from perfguard.report import digest
 from perfguard.report.attribution import attribute, calls_of, source_of
-from perfguard.report.plots.chart import BASELINE, BETTER, INK, MUTED, WORSE, Chart, subtitle, titled
+from perfguard.report.plots.chart import BASELINE, BETTER, INK, MUTED, TOTAL, WORSE, Chart, subtitle, titled
 from perfguard.report.wording import before_after, counted, signed
 
 if TYPE_CHECKING:
@@ -64,10 +64,12 @@ def waterfall(result: Result) -> Waterfall | None:
     if attribution is None:
         return None
     steps = [_operator(change) for change in attribution.shown]
-    if attribution.rest_count and attribution.rest_us:
-        steps.append(Step(counted(attribution.rest_count, "other operator"), "", attribution.rest_us, BASELINE))
-    if attribution.has_overlap:
-        steps.append(Step("Overlap", "of streams, and medians", attribution.overlap_us, BASELINE))
+    if attribution.total_us < 0:
+        steps.reverse()
+    if rest_us := attribution.rounded(attribution.rest_us):
+        steps.append(Step(counted(attribution.rest_count, "other operator"), "", rest_us, BASELINE))
+    if overlap_us := attribution.rounded(attribution.overlap_us):
+        steps.append(Step("Overlap", "of streams, and medians", overlap_us, BASELINE))
 
     time = attribution.device_time
     figures = before_after(time.baseline, time.current, "us") if time else ""
@@ -75,10 +77,10 @@ def waterfall(result: Result) -> Waterfall | None:
     limited = time and time.limit is not None and time.baseline and result.verdict != "improved"
     return Waterfall(
         "operators",
-        titled(result, digest.gist(result)),
+        titled(result, digest.headline(result)),
         subtitle(result, attribution.rank),
         tuple(steps),
-        Step("Device time", figures, attribution.total_us, INK, change and f"({change})"),
+        Step("Device time", figures, attribution.total_us, TOTAL, change and f"({change})"),
         (time.baseline * time.limit, time.limit) if limited else None,
         "time added to " + ("a step" if any(run.stepped for run in result.runs) else "the capture"),
     )
@@ -93,6 +95,6 @@ def _operator(change: OperatorChange) -> Step:
     else:
         remark = format_change(change.added_us / change.before.time_us) if change.before.time_us else ""
     source = (source_of(change) or "").rpartition("/")[2]
-    detail = "  ".join(filter(None, (digest.operator_inputs(change.operator), source)))
+    detail = "  ".join(filter(None, (digest.operator_inputs(change.operator, change.before), source)))
     colour = WORSE if change.added_us > 0 else BETTER
     return Step(digest.operator_name(change.operator), detail, change.added_us, colour, remark and f"({remark})")

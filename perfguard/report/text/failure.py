@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from perfguard.model.result import Result
 from perfguard.model.units import format_quantity
 from perfguard.report import digest
@@ -11,7 +9,8 @@ from perfguard.report.attribution import Attribution, attribute, calls_of, sourc
 from perfguard.report.text.layout import columns, finished
 from perfguard.report.wording import before_after, clip, counted, plain, plain_lines, shorten, signed
 
-_MOST_LISTED = 6
+_MOST_FINDINGS = 4
+_MOST_CAUSES = 4
 _ALIGN = "<<>>>><"
 
 
@@ -19,7 +18,7 @@ def explain(result: Result) -> str:
     """Return what happened to a test, why, and what to do. Its first line can stand alone."""
     blocks = [
         _opening(result),
-        _listed("Likely cause:", digest.causes(result)),
+        _causes(result),
         _operators(result),
         [f"{label}: {text}" for label, text in digest.facts(result)],
         _closing(result),
@@ -34,14 +33,12 @@ def _opening(result: Result) -> list[str]:
         gist = f"{metric.metric} {before_after(metric.baseline, metric.current, metric.unit)}"
     reason = plain_lines(result.comparison.reason) if result.comparison.reason else []
     lines = [f"{label}: {gist}" if gist else label, *(line for line in reason if line != gist)]
-    return lines + _listed("", [text for text in digest.sentences(result) if text != gist])
+    return lines + [f"  - {clip(text, 600)}" for text in digest.sentences(result, _MOST_FINDINGS) if text != gist]
 
 
-def _listed(title: str, items: Sequence[str]) -> list[str]:
-    lines = [f"  - {clip(item, 600)}" for item in items[:_MOST_LISTED]]
-    if len(items) > _MOST_LISTED:
-        lines.append(f"  and {len(items) - _MOST_LISTED:,} more")
-    return [title, *lines] if lines else []
+def _causes(result: Result) -> list[str]:
+    causes = [f"  - {clip(cause, 600)}" for cause in digest.causes(result)[:_MOST_CAUSES]]
+    return ["Likely cause:", *causes] if causes else []
 
 
 def _operators(result: Result) -> list[str]:
@@ -68,19 +65,20 @@ def operator_rows(attribution: Attribution) -> list[list[str]]:
     rows += [
         [
             shorten(digest.operator_name(change.operator), 44),
-            shorten(digest.operator_inputs(change.operator), 44),
+            shorten(digest.operator_inputs(change.operator, change.before), 60),
             before_after(*calls_of(change)),
             format_quantity(change.before.time_us if change.before else None, "us"),
             format_quantity(change.after.time_us if change.after else None, "us"),
             signed(change.added_us, "us"),
             shorten(source_of(change) or "", 200),
         ]
-        for change in attribution.shown
+        for change in (attribution.shown if attribution.total_us >= 0 else reversed(attribution.shown))
     ]
     if attribution.rest_count:
-        rows.append([counted(attribution.rest_count, "other"), "", "", "", "", signed(attribution.rest_us, "us"), ""])
-    if attribution.has_overlap:
-        rows.append(["overlap, medians", "", "", "", "", signed(attribution.overlap_us, "us"), ""])
+        rest = signed(attribution.rounded(attribution.rest_us), "us")
+        rows.append([counted(attribution.rest_count, "other"), "", "", "", "", rest, ""])
+    if overlap_us := attribution.rounded(attribution.overlap_us):
+        rows.append(["overlap, medians", "", "", "", "", signed(overlap_us, "us"), ""])
     total = attribution.device_time
     before, after = (format_quantity(v, "us") for v in ((total.baseline, total.current) if total else (None, None)))
     return [*rows, ["device_time", "", "", before, after, signed(attribution.total_us, "us"), ""]]
@@ -91,4 +89,6 @@ def _closing(result: Result) -> list[str]:
     lines += [f"Plot: {plain(path)}" for path in result.plots]
     if step := digest.next_step(result):
         lines.append(f"{step[0]}: {step[1]}")
+    elif result.verdict == "regressed" and all(map(digest.needs_no_baseline, result.comparison.findings)):
+        lines.append("No baseline is involved: change the code, or the limit where it was set.")
     return lines

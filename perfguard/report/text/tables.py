@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from perfguard.model.comparison import Verdict
+from perfguard.model.names import file_name
 from perfguard.model.result import Report, Result
 from perfguard.model.units import format_change, format_quantity
 from perfguard.report import digest
 from perfguard.report.attribution import subjects
 from perfguard.report.text.layout import GAP, column_widths, columns, finished
-from perfguard.report.wording import cells, clip, counted, plain_lines, shorten
+from perfguard.report.wording import cells, clip, counted, plain, plain_lines, shorten
 
 _ANSI_COLOURS = {"error": 31, "regressed": 31, "incomparable": 33, "inconclusive": 33, "new": 36}
 _ANSI_GREEN = 32
@@ -21,7 +22,8 @@ _MOST_OF_A_VERDICT = 25
 _MOST_REMARKS = 20
 _MOST_COMMANDS = 3
 _NARROWEST_ID = 24
-_NARROWEST_GIST = 24
+_NARROWEST_GIST = 12
+_WIDEST_GIST = 44
 
 
 def summary(report: Report, *, width: int, colour: bool) -> str:
@@ -66,27 +68,30 @@ def _table(results: Sequence[Result], width: int, *, mark_simulated: bool) -> li
             step = " (step)" if metric.metric == "step_time" else ""
             now = mark + format_quantity(metric.current, metric.unit) + step
             figures = [format_quantity(metric.baseline, metric.unit), now, format_change(metric.change)]
-        rows.append([result.verdict, shorten(result.id, width), *figures, why])
+        rows.append([result.verdict, "", *figures, why])
 
-    verdicts, ids, *figure_widths, whys = column_widths(rows)
+    verdicts, _, *figure_widths, whys = column_widths(rows)
     room = width - verdicts - sum(figure_widths) - 5 * len(GAP)
-    ids = min(ids, max(_NARROWEST_ID, room - whys, room * 3 // 5))
-    if room - ids < min(whys, _NARROWEST_GIST):
-        ids = max(_NARROWEST_ID, room + len(GAP))
-    names = _distinct_names([result.id for result in results], ids)
+    names = _fitted_names([result.id for result in results], room - min(whys, _WIDEST_GIST), room)
     whys = room - max(map(cells, names))
     for row, name in zip(rows[1:], names, strict=True):
-        row[1], row[-1] = name, clip(row[-1], whys) if whys >= len(GAP) * 6 else ""
+        row[1], row[-1] = name, clip(row[-1], whys) if whys >= _NARROWEST_GIST else ""
     return columns(rows, "<<>>><")
 
 
-def _distinct_names(ids: Sequence[str], width: int) -> list[str]:
-    """Shorten ids: first the folders go, then the file, and only then part of the test's own name."""
-    for pattern in (r"^", r"^[^:\[]*/", r"^[^\[]*?::"):
-        names = [shorten(re.sub(pattern, "", test_id, count=1), 10 * width) for test_id in ids]
-        if max(map(cells, names)) <= width and len(set(names)) == len(set(ids)):
-            return names
-    return [shorten(test_id, width) for test_id in ids]
+def _fitted_names(ids: Sequence[str], preferred: int, room: int) -> list[str]:
+    """Shorten ids while they stay distinct: first the folders go, then the file, and last the middle."""
+    names = list(ids)
+    for pattern in (r"^[^:\[]*/", r"^[^\[]*?::"):
+        shorter = [re.sub(pattern, "", test_id) for test_id in ids]
+        if max(cells(plain(name)) for name in names) > preferred and len(set(shorter)) == len(set(ids)):
+            names = shorter
+    width = max(preferred, room * 2 // 3, _NARROWEST_ID)
+    cut = [shorten(name, width) for name in names]
+    return [
+        text if cut.count(text) == ids.count(test_id) else f"{shorten(name, width - 7)} {file_name(test_id)[-6:]}"
+        for test_id, name, text in zip(ids, names, cut, strict=True)
+    ]
 
 
 def _remarks(results: Sequence[Result]) -> list[str]:
@@ -131,12 +136,9 @@ def update_table(results: Iterable[Result]) -> str:
     for result in results:
         main = digest.main_metric(result)
         found = (*result.comparison.findings, *result.comparison.doubts, *result.comparison.improvements)
-        others = [
-            finding
-            for finding in found
-            if finding.current is not None and not (main and finding.metric == main.metric and not finding.operator)
-        ]
-        name = shorten(result.id, 100)
+        shown = (main.metric, main.rank) if main else None
+        others = [f for f in found if f.baseline is not None and (f.metric, f.rank) != shown]
+        name = shorten(result.id, 80)
         verdict = result.verdict + (" (simulated)" if digest.is_simulated(result) else "")
         if main is None:
             rows.append([name, "-", "-", "-", "-", verdict])
@@ -146,6 +148,7 @@ def update_table(results: Iterable[Result]) -> str:
         for finding in others[:5]:
             old, new = (shorten(format_quantity(v, finding.unit), 30) for v in (finding.baseline, finding.current))
             figure = shorten(finding.operator or finding.metric, 40)
+            figure += f" (rank {finding.rank})" if finding.rank is not None and digest.has_ranks(result) else ""
             rows.append(["", figure, old, new, format_change(finding.change), ""])
         if len(others) > 5:
             rows.append(["", f"and {len(others) - 5:,} more", "", "", "", ""])
