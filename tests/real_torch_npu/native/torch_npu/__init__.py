@@ -8,9 +8,8 @@ import sys
 from importlib import import_module, metadata
 from types import ModuleType
 
-import torch
-
 import npu_native
+import torch
 
 _real = metadata.distribution("torch_npu").locate_file("torch_npu")
 __path__ = [str(_real)]

@@ -1,0 +1,1 @@
+"""What this machine can collect, and the proof of it."""
