@@ -1,0 +1,132 @@
+"""From the captures below a path to one Profile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from perfguard import Identity, Origin, PerfguardError, Profile
+from perfguard_ascend.parsers.finding.captures import find_captures
+from perfguard_ascend.parsers.process import Process, read_process
+from perfguard_ascend.parsers.ranks import number_ranks
+from perfguard_ascend.parsers.sheets.columns import Columns, frame, integers, join, matching, repeated, row_count
+from perfguard_ascend.parsers.sheets.reading import thread_count
+from perfguard_ascend.parsers.tables.shelf import Shelf
+from perfguard_ascend.parsers.views.counters import counter_group, counter_kind
+from perfguard_ascend.parsers.wholeness import gaps_of, nothing_measured
+
+
+def read_profile(path: Path, *, detail: bool = True) -> Profile:
+    """Read all ranks. Without ``detail``, tasks lack the counters and the columns that no rule reads."""
+    processes, notes = _worth_keeping(path, _read_all(path, detail))
+    number_ranks(path, processes)
+    processes.sort(key=lambda process: min(process.ranks.values()))
+    shelf = Shelf(processes)
+    origin = _origin(processes, notes)
+    tasks = join([_ranked(p.view.tasks, p) for p in processes if p.has_kernels] or [{}])
+    steps = join([_ranked(p.view.steps, p) for p in processes])
+    for process in processes:  # The tables refer to the processes, which must not keep the rows alive.
+        process.view.tasks, process.view.steps = {}, {}
+    size = row_count(tasks)
+    for name in ("name", "start_ns", "duration_ns"):
+        if name not in tasks:
+            tasks[name] = repeated(None, size)
+    return Profile.from_tasks(
+        frame(tasks),
+        steps=frame(steps) if row_count(steps) else None,
+        tables=shelf.sources(),
+        counters={name: kind for name in tasks if (kind := counter_kind(name))},
+        metrics=shelf.metrics,
+        origin=origin,
+    )
+
+
+def _read_all(path: Path, detail: bool) -> list[Process]:
+    captures = find_captures(path)
+    if not captures:
+        raise PerfguardError(f"{path} holds no Ascend capture. Pass the folder that the profiler wrote.")
+    read = partial(read_process, detail=detail)
+    if len(captures) == 1:
+        return [read(captures[0])]
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        return list(pool.map(read, captures))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _worth_keeping(path: Path, processes: list[Process]) -> tuple[list[Process], list[str]]:
+    """Leave out processes that only opened a device, as a launcher does. One with a device to itself is a rank."""
+    measured = [p for p in processes if p.has_kernels or row_count(p.view.steps)]
+    if not measured:
+        raise nothing_measured(path, processes[0])
+    busy = {device for process in measured for device in process.devices}
+    kept = [
+        process
+        for process in processes
+        if any(process is other for other in measured)
+        or process.metadata.rank is not None
+        or not set(process.devices) <= {*busy, None}
+    ]
+    idle = len(processes) - len(kept)
+    return kept, [f"{idle} of the {len(processes)} profiled processes ran no kernel, and were left out."] * bool(idle)
+
+
+def _ranked(rows: Columns, process: Process) -> Columns:
+    """Add each row's rank, and its device where only the process knows it."""
+    if not (size := row_count(rows)):
+        return {}
+    ranks = np.full(size, min(process.ranks.values()), np.int32)
+    if len(process.devices) == 1:
+        rows["device"] = repeated(process.devices[0], size)
+    elif "device" in rows:
+        devices = integers(rows["device"])
+        for device, rank in process.ranks.items():
+            ranks[devices == device] = rank
+    return {"rank": ranks, **{name: rows.pop(name) for name in list(rows)}}
+
+
+def _origin(processes: Sequence[Process], notes: list[str]) -> Origin:
+    first = next((process for process in processes if process.has_kernels), processes[0])
+    label = first.metadata.label
+    chips = sorted({process.metadata.chip for process in processes if process.metadata.chip})
+    identity = Identity(
+        label.get("backend", first.metadata.backend),
+        label.get("chip", "+".join(chips) or Identity().chip),
+        max(label.get("ranks", 1), sum(len(process.ranks) for process in processes)),
+        _as_text(label["settings"]) if "settings" in label else _settings(first),
+        label.get("simulated", False),
+    )
+    for process in processes:
+        notes += [*map(str, process.metadata.label.get("notes", ())), *process.capture.notes, *process.view.notes]
+    gaps = [gap for process in processes for gap in gaps_of(process)]
+    if (found := sum(len(process.ranks) for process in processes)) < identity.ranks:
+        gaps.append(f"only {found} of its {identity.ranks} ranks are there")
+    return Origin(
+        identity,
+        first.metadata.versions | _as_text(label.get("versions", {})),
+        first.metadata.environment | _as_text(label.get("environment", {})),
+        {rank: p.metadata.pid for p in processes for rank in p.ranks.values() if p.metadata.pid},
+        tuple(dict.fromkeys(notes)),
+        tuple(gaps),
+    )
+
+
+def _as_text(table: dict[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in table.items()}
+
+
+def _settings(process: Process) -> dict[str, str]:
+    """Tell the settings from what was collected, since the file that records them is often left behind."""
+    tasks = process.view.tasks
+    if not process.has_kernels or process.metadata.backend == "msprof-op":
+        return dict(process.metadata.options)
+    typed = "type" in tasks and (tasks["type"].codes[matching(tasks["kind"], "compute".__eq__)] >= 0).any()
+    settings = {"task-time": process.view.level or ("l1" if typed else "l0")}
+    if group := counter_group(process.view.counter_names):
+        settings["aic-metrics"] = group
+    return settings | process.metadata.options

@@ -1,0 +1,1 @@
+"""Finding captures and their files, cheaply: nothing here imports pandas."""

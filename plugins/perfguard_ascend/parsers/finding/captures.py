@@ -1,0 +1,244 @@
+"""Gathering the files below a path into captures, one for each profiled process."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perfguard import PerfguardError
+from perfguard_ascend.parsers import limits
+from perfguard_ascend.parsers.finding.files import (
+    DESCRIPTIONS,
+    OLD_MINDSPORE,
+    VIEWS,
+    File,
+    by_content,
+    by_name,
+    has_device_tasks,
+)
+
+_OUTPUT = re.compile(r"mindstudio_profiler_output|ASCEND_PROFILER_OUTPUT|summary|timeline|device_\d+|host|analyze")
+_SCRATCH = {"data", "sqlite", "FRAMEWORK", "logs", "log", "mindstudio_profiler_log", "dump"}
+_CAPTURE_NAME = re.compile(r"(OP)?PROF_\d+_\w+|.*_ascend_pt")
+_MAY_BE_RENAMED = (".csv", ".tsv", ".txt", ".json", ".db", ".sqlite")
+_COMMON_NAMES = {"info", "label", "profiler_metadata", "analysis_db", "core_memory", "cpu_usage", "communication", "dp"}
+"""Other programs' files are called so too, so these alone make no capture."""
+
+
+@dataclass
+class Capture:
+    root: Path
+    files: dict[str, list[File]] = field(default_factory=dict)
+    """By role, in order, without older exports."""
+    view: str | None = None
+    """The role of the files to read kernels from."""
+    notes: list[str] = field(default_factory=list)
+    scratch: object = None
+    """A temporary folder that holds some of the files, and lives as long as the capture."""
+
+    def of(self, *roles: str) -> list[File]:
+        """Return the files of the first of these roles that has any."""
+        return next((self.files[role] for role in roles if role in self.files), [])
+
+    @property
+    def raw(self) -> bool:
+        """Whether nothing has been exported."""
+        return set(self.files) <= set(DESCRIPTIONS)
+
+
+def find_captures(path: Path) -> list[Capture]:
+    """Return the captures that a path is, holds, or lies in."""
+    if not path.is_file():
+        return _below(_outermost(_root_of(path)))
+    file = by_name(path) or by_content(path)
+    if file is None or file.role in _COMMON_NAMES - {"analysis_db", "info"}:
+        return []
+    root = _root_of(path.parent)
+    around = _below(_outermost(root)) if root != path.parent or _is_described(root) else []
+    if len(around) == 1:
+        if file.role in VIEWS:
+            around[0].view, around[0].files[file.role] = file.role, _with_slices(file)
+        return around
+    if file.role == "info" or (file.role == "trace_view" and not has_device_tasks(path)):
+        return []
+    return [_capture(path, _with_slices(file))]
+
+
+def _with_slices(file: File) -> list[File]:
+    """One slice stands for the table that it was cut from."""
+    if file.renamed or not any(file.path.parent.glob("*_slice_*")):
+        return [file]
+    found = filter(None, map(by_name, file.path.parent.iterdir()))
+    others = [f for f in found if (f.role, f.numbers) == (file.role, file.numbers) and f.slice != file.slice]
+    return _current([file, *others])
+
+
+def _root_of(folder: Path) -> Path:
+    """Return the capture that a folder is a part of, or else the folder."""
+    if folder.name in ("", ".."):
+        folder = folder.resolve()
+    if folder.name in _SCRATCH and (_OUTPUT.fullmatch(folder.parent.name) or _is_described(folder.parent)):
+        folder = folder.parent
+    while _OUTPUT.fullmatch(folder.name):
+        folder = folder.parent if folder.parent.name else folder.parent.resolve()
+    return folder
+
+
+def _outermost(root: Path) -> Path:
+    """A framework's capture holds msprof's, and says more."""
+    return root.parent if root.name.startswith("PROF_") and (root.parent / "ASCEND_PROFILER_OUTPUT").is_dir() else root
+
+
+def _is_described(folder: Path) -> bool:
+    patterns = ("profiler_info*.json", "device_*/info.json*", "host/info.json", "step_trace_raw_*")
+    return bool(_CAPTURE_NAME.fullmatch(folder.name)) or any(any(folder.glob(pattern)) for pattern in patterns)
+
+
+def _walk(top: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Yield each folder's capture and files. Links are followed, but no folder is entered twice."""
+    seen: set[tuple[int, int]] = set()
+    pending, count = [(top, top, 0)], 0
+    while pending:
+        folder, root, depth = pending.pop()
+        try:
+            status = folder.stat()
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            with os.scandir(folder) as listing:
+                entries = sorted((e.name, e.is_dir()) for e in listing if not e.name.startswith((".", "__MACOSX")))
+        except OSError as error:
+            raise PerfguardError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from None
+        count += len(entries)
+        if count > limits.FOLDER_ENTRIES or depth > limits.FOLDER_DEPTH:
+            raise PerfguardError(
+                f"{top} holds more than {limits.FOLDER_ENTRIES:,} files, or folders more than "
+                f"{limits.FOLDER_DEPTH} deep. Pass the capture's own folder."
+            )
+        yield root, [folder / name for name, is_folder in entries if not is_folder]
+        inside = root != folder or bool(_CAPTURE_NAME.fullmatch(folder.name))
+        for name in (name for name, is_folder in entries if is_folder):
+            if name != "FRAMEWORK" and not (inside and name in _SCRATCH):
+                belongs = _OUTPUT.fullmatch(name) or root.name.startswith("OPPROF_")
+                pending.append((folder / name, root if belongs else folder / name, depth + 1))
+
+
+def _below(top: Path) -> list[Capture]:
+    paths: dict[Path, list[Path]] = defaultdict(list)
+    for root, found in _walk(top):
+        paths[root] += found
+    groups = {root: _classified(found) for root, found in sorted(paths.items())}
+    groups = {root: files for root, files in groups.items() if files or _CAPTURE_NAME.fullmatch(root.name)}
+    captures = []
+    for root in list(groups):
+        if root not in groups:
+            continue
+        inner = [child for child in groups if child.parent == root and child != root]
+        roles = {file.role for file in groups[root]}
+        if roles & set(OLD_MINDSPORE):
+            if not any(file.role in VIEWS for child in groups if root in child.parents for file in groups[child]):
+                captures += _one_for_each_rank(root, groups[root])
+                groups = {other: files for other, files in groups.items() if root not in other.parents}
+            continue
+        if _holds_its_parts(root, roles, [groups[child] for child in inner]):
+            for child in sorted(inner, key=lambda child: child.name.startswith("PROF_")):
+                taken = {file.role for file in groups[root]}
+                groups[root] += [file for file in groups.pop(child) if file.role not in taken]
+        elif inner and not roles & set(VIEWS):
+            continue
+        if _is_capture(root, groups[root]):
+            captures += _one_for_each_table(root, groups[root])
+    return captures
+
+
+def _classified(paths: list[Path]) -> list[File]:
+    named = {path: by_name(path) for path in paths}
+    files = [file for file in named.values() if file]
+    listed = {file.path.parent for file in files if file.role in VIEWS}
+    if not listed or not any(_OUTPUT.fullmatch(path.parent.name) for path in paths):
+        roles = {file.role for file in files}
+        unknown = (path for path, file in named.items() if not file and path.suffix.lower() in _MAY_BE_RENAMED)
+        found = filter(None, map(by_content, unknown))
+        files += [file for file in found if not listed or (file.role in roles and file.role in VIEWS)]
+    return files
+
+
+def _holds_its_parts(root: Path, roles: set[str], children: list[list[File]]) -> bool:
+    """Whether the folders in this one are parts of its capture: msprof's own, or an output folder renamed."""
+    views = [file.role for files in children for file in _current(files) if file.role in VIEWS and not file.slice]
+    described = roles & {"profiler_info", "info"} or root.name.endswith(("_ascend_pt", "_ascend_ms"))
+    return bool(roles & {"kernel_details", "framework_db"} and described) or (
+        bool(described) and len(views) == len(set(views))
+    )
+
+
+def _is_capture(root: Path, files: list[File]) -> bool:
+    """A framework that profiled only the CPU writes much the same folder, which is another parser's."""
+    if _CAPTURE_NAME.fullmatch(root.name):
+        return True
+    for file in files:
+        if file.role == "info" and _OUTPUT.fullmatch(file.path.parent.name):
+            return True
+        if file.role == "trace_view" and has_device_tasks(file.path):
+            return True
+        if file.role not in {*_COMMON_NAMES, *DESCRIPTIONS, "trace_view", "operator_details"}:
+            return True
+    return False
+
+
+def _one_for_each_rank(root: Path, files: list[File]) -> list[Capture]:
+    """MindSpore once wrote all ranks into one folder."""
+    ranks: dict[tuple[int, ...], list[File]] = defaultdict(list)
+    for file in files:
+        if file.role in (*OLD_MINDSPORE, "profiler_info"):
+            ranks[file.numbers].append(file)
+    return [_capture(root, own) for _, own in sorted(ranks.items()) if any(f.role in OLD_MINDSPORE for f in own)]
+
+
+def _one_for_each_table(root: Path, files: list[File]) -> list[Capture]:
+    """Task tables that someone gathered in a plain folder need not be of one process."""
+    whole = _capture(root, files)
+    tables: dict[object, list[File]] = defaultdict(list)
+    for file in whole.of(whole.view or ""):
+        if file.path.parent == root and file.iteration is None:
+            tables[file.path if file.renamed else file.numbers].append(file)
+    return [_capture(own[0].path, own) for own in tables.values()] if len(tables) > 1 else [whole]
+
+
+def _capture(root: Path, files: list[File]) -> Capture:
+    capture = Capture(root)
+    current = _current(files)
+    for file in current:
+        capture.files.setdefault(file.role, []).append(file)
+    capture.view = next((role for role in VIEWS if role in capture.files), None)
+    if older := [
+        f for f in files if f.role == capture.view and f.stamp and f.path.suffix == ".csv" and f not in current
+    ]:
+        capture.notes.append(
+            f"The capture was exported more than once. {older[0].path.name} is older, and was not read."
+        )
+    return capture
+
+
+def _current(files: Iterable[File]) -> list[File]:
+    """Keep one copy of everything: the merged export over a device's own, CSV over JSON, the newest of several."""
+    best: dict[object, File] = {}
+    listed = sorted(files, key=lambda f: (f.stamp, f.path))
+    preferred: dict[str, tuple[bool, bool]] = {}
+    for file in listed:
+        preferred[file.role] = max(_preference(file), preferred.get(file.role, (False, False)))
+    for file in listed:
+        if _preference(file) == preferred[file.role]:
+            best[file.role, file.path if file.renamed else file.path.parent, file.numbers, file.slice] = file
+    return sorted(best.values(), key=lambda f: (f.path.parent, f.numbers, f.slice, f.path))
+
+
+def _preference(file: File) -> tuple[bool, bool]:
+    return file.path.parent.name not in (
+        "summary",
+        "timeline",
+    ), file.role in DESCRIPTIONS or file.path.suffix != ".json"

@@ -1,0 +1,78 @@
+"""Deciding whether several processes are the ranks of one run, and numbering them."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+from perfguard import PerfguardError
+from perfguard_ascend.parsers.process import Process
+
+_UNIX_TIME_NS = 10**18
+"""Earlier timestamps count from a machine's boot, and cannot be compared between machines."""
+_SLACK_NS = 10**9
+_SLACK_BETWEEN_RANKS_NS = 120 * 10**9
+"""Processes that say which rank they are may lie on hosts whose clocks disagree."""
+
+
+def number_ranks(path: Path, processes: Sequence[Process]) -> None:
+    """Give each device of each process a rank. Raises PerfguardError for processes of different runs."""
+    for one, other in combinations(processes, 2):
+        if reason := _why_unrelated(one, other):
+            raise _several_runs(path, processes, one, other, reason)
+    declared = [_declared_rank(process, len(processes)) for process in processes]
+    if None not in declared and all(len(process.devices) == 1 for process in processes):
+        for process, rank in zip(processes, declared, strict=True):
+            process.ranks = {process.devices[0]: rank or 0}
+        return
+    places = [(device or 0, index, device) for index, process in enumerate(processes) for device in process.devices]
+    for rank, (_, index, device) in enumerate(sorted(places, key=lambda place: place[:2])):
+        processes[index].ranks[device] = rank
+
+
+def _declared_rank(process: Process, among: int = 2) -> int | None:
+    named = re.search(r"rank_?(\d{1,6})(?!\d)", process.capture.root.name, re.IGNORECASE)
+    return int(named[1]) if process.metadata.rank is None and named and among > 1 else process.metadata.rank
+
+
+def _why_unrelated(one: Process, other: Process) -> str | None:
+    ranks = _declared_rank(one), _declared_rank(other)
+    numbered = None not in ranks
+    if numbered and ranks[0] == ranks[1]:
+        return f"are both rank {ranks[0]}"
+    if one.metadata.backend != other.metadata.backend:
+        return "come from different profilers"
+    gap_ns = None
+    if one.span_ns and other.span_ns:
+        gap_ns = max(one.span_ns[0], other.span_ns[0]) - min(one.span_ns[1], other.span_ns[1])
+    if numbered:
+        comparable = one.span_ns and other.span_ns and min(one.span_ns[0], other.span_ns[0]) > _UNIX_TIME_NS
+        return _apart(gap_ns) if gap_ns and comparable and gap_ns > _SLACK_BETWEEN_RANKS_NS else None
+    own_devices = None not in (*one.devices, *other.devices) and not set(one.devices) & set(other.devices)
+    if not one.has_kernels or not other.has_kernels:
+        return None if own_devices or not (one.has_kernels or other.has_kernels) else "show no sign of being ranks"
+    if gap_ns is None:
+        return "show no sign of having run together"
+    if gap_ns > (_SLACK_NS if own_devices else 0):
+        return _apart(gap_ns)
+    pids = one.metadata.pid, other.metadata.pid
+    return None if own_devices or (None not in pids and pids[0] != pids[1]) else "may be copies of one capture"
+
+
+def _apart(gap_ns: int) -> str:
+    return f"ran {gap_ns / 1e9:,.3g} s apart" if gap_ns < 10**11 else f"ran {gap_ns / 6e10:,.0f} minutes apart"
+
+
+def _several_runs(
+    path: Path, processes: Sequence[Process], one: Process, other: Process, reason: str
+) -> PerfguardError:
+    first, second = (process.capture.root for process in (one, other))
+    return PerfguardError(
+        f"{path} holds {len(processes)} captures that are not the ranks of one run, so they are not added up: "
+        f"{first} and {second} {reason}. Pass one run at a time. To compare several, give each its own option: "
+        f"perfguard compare --base {shlex.quote(str(first))} --new {shlex.quote(str(second))} "
+        "(both options can be repeated), or npu_profile.load(first, second)."
+    )

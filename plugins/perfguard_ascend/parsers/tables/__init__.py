@@ -1,0 +1,1 @@
+"""The tables beside the task table, and their metrics."""

@@ -1,0 +1,106 @@
+"""Reading any table of the catalogue into named, typed columns with one unit for each quantity."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from perfguard_ascend.parsers.finding.captures import Capture
+from perfguard_ascend.parsers.finding.files import File
+from perfguard_ascend.parsers.sheets.columns import Columns, join, labels_of, relabelled, repeated, row_count, wholes
+from perfguard_ascend.parsers.sheets.headings import Field, Heading, Schema, heading
+from perfguard_ascend.parsers.sheets.reading import read_sheet
+from perfguard_ascend.parsers.sheets.rows import read_records
+from perfguard_ascend.parsers.sqlite import open_database
+from perfguard_ascend.parsers.tables.communication import FLATTENERS
+from perfguard_ascend.parsers.tables.description import Table
+from perfguard_ascend.parsers.tables.queries import Query
+
+SUFFIXES = {"us": "_us", "bytes": "_bytes", "GB/s": "_gb_per_s", "ratio": "_ratio"}
+_TIMESTAMP = re.compile(
+    r"(start)?timestamp|(device)?(start|end)time|(allocation|(active)?release)time|task(start|stop)"
+    r"|fpstart|bpend|iterationend|reducestart"
+)
+_WHOLE = re.compile(r"(.*_)?(id|count|rank|pid|tid|step|numbers|frame|cycles|pages)")
+
+
+def _schema(table: Table) -> Schema:
+    def knows(found: Heading) -> bool:
+        return bool(found.unit or found.name in (*table.text.split(), *table.renamed) or _WHOLE.fullmatch(found.name))
+
+    return Schema(knows, partial(_fields, table))
+
+
+def _fields(table: Table, header: Sequence[Heading]) -> dict[int, Field]:
+    fields: dict[int, Field] = {}
+    taken: list[str] = []
+    for index, found in enumerate(header):
+        if found.name in table.renamed and not found.unit:
+            found = heading(table.renamed[found.name])
+        if found.name:
+            wanted = _field(table, found)
+            taken.append(wanted.name)
+            name = wanted.name if taken.count(wanted.name) == 1 else f"{wanted.name}_{taken.count(wanted.name)}"
+            fields[index] = Field(name, wanted.kind, wanted.scale)
+    if not fields:
+        raise ValueError("has no header")
+    return fields
+
+
+def _field(table: Table, found: Heading) -> Field:
+    if found.key == "deviceid":
+        return Field("device", "whole")
+    if found.name in table.text.split():
+        return Field(found.name, "text")
+    if _TIMESTAMP.fullmatch(found.key) and found.unit in (None, "us"):
+        return Field(f"{found.name}_ns", "time", found.scale)
+    if found.unit:
+        return Field(found.name.removesuffix(SUFFIXES[found.unit]) + SUFFIXES[found.unit], "number", found.scale)
+    summarised = found.name in {summary.column for summary in table.metrics} or found.name == "count"
+    return Field(found.name, "number" if summarised else "any")
+
+
+def read_file(table: Table, file: File) -> Columns:
+    if table.name in FLATTENERS and file.path.suffix == ".json":
+        sheet = read_records(file.path, *FLATTENERS[table.name](file.path), _schema(table))
+    else:
+        sheet = read_sheet(file.path, _schema(table))
+    if "device" not in sheet.columns and file.device is not None:
+        sheet.columns["device"] = repeated(file.device, row_count(sheet.columns))
+    return _tidied(table, sheet.columns)
+
+
+def read_table(table: Table, capture: Capture, query: tuple[File, Query] | None) -> Columns:
+    """Read a table from its files, or else with a query on a database."""
+    if query is None:
+        return join([read_file(table, file) for file in capture.of(table.name)])
+    path = query[0].path
+    with open_database(path) as database:
+        return _tidied(table, read_records(path, *database.records(query[1].sql), _schema(table)).columns)
+
+
+def _tidied(table: Table, columns: Columns) -> Columns:
+    for name, column in columns.items():
+        if isinstance(column, np.ndarray) and _WHOLE.fullmatch(name) and not (column % 1 > 0).any():
+            columns[name] = wholes(column)
+    if isinstance(labels := columns.get(table.unit_in or ""), pd.Categorical):
+        _spread_units(columns, labels)
+        columns[table.unit_in or ""] = relabelled(labels, lambda label: heading(label).name)
+    return columns
+
+
+def _spread_units(columns: Columns, labels: pd.Categorical) -> None:
+    """Give rows that name their own unit, such as ``Tx(MB/s)``, a column for each unit."""
+    described = [heading(label) for label in labels_of(labels)]
+    if not all(found.unit for found in described):
+        return
+    for name in ("min", "max", "avg"):
+        if isinstance(values := columns.get(name), np.ndarray):
+            del columns[name]
+            for unit in sorted({found.unit or "" for found in described}):
+                scales = np.array([*(found.scale if found.unit == unit else np.nan for found in described), np.nan])
+                columns[name + SUFFIXES[unit]] = values * scales[labels.codes]

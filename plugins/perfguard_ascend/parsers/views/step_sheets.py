@@ -1,0 +1,114 @@
+"""The steps that the profilers report: step_trace_time for frameworks, step_trace for graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from perfguard_ascend.parsers.finding.captures import Capture
+from perfguard_ascend.parsers.finding.files import File
+from perfguard_ascend.parsers.sheets.columns import Columns, integers, join, repeated, row_count, take, wholes
+from perfguard_ascend.parsers.sheets.headings import Field, Heading, Schema
+from perfguard_ascend.parsers.sheets.reading import read_sheet
+from perfguard_ascend.parsers.sheets.rows import read_records
+from perfguard_ascend.parsers.sqlite import open_database
+
+_NO_MODEL = 2**32 - 1
+
+
+def schema_of(fields: dict[str, Field], needed: Sequence[str]) -> Schema:
+    """Return the schema that reads these columns, by the keys of their headings."""
+
+    def choose(header: Sequence[Heading]) -> dict[int, Field]:
+        found = {h.key: index for index, h in reversed(list(enumerate(header))) if h.key in fields}
+        if lacking := [key for key in needed if key not in found]:
+            raise ValueError(f"has no {lacking[0]} column")
+        return {i: replace(fields[key], scale=fields[key].scale * header[i].scale) for key, i in found.items()}
+
+    return Schema(lambda found: found.key in fields, choose, multiline=False)
+
+
+_STEP_TIMES = schema_of(
+    {
+        "step": Field("step", "whole"),
+        "deviceid": Field("device", "whole"),
+        "computing": Field("device_time_us", "number", required=True),
+        "communicationnotoverlapped": Field("communication_time_us", "number", required=True),
+        "communication": Field("communication_total_us", "number"),
+        "overlapped": Field("overlapped_us", "number"),
+        "free": Field("free_time_us", "number", required=True),
+        "stage": Field("stage", "number"),
+        "bubble": Field("bubble", "number"),
+    },
+    ("computing", "communicationnotoverlapped", "free"),
+)
+_ITERATIONS = schema_of(
+    {
+        "iterationid": Field("step", "whole", required=True),
+        "deviceid": Field("device", "whole"),
+        "modelid": Field("model", "whole"),
+        "fpstart": Field("forward_ns", "time"),
+        "iterationend": Field("end_ns", "time"),
+        "iterationtime": Field("step_time_us", "number"),
+    },
+    ("iterationid", "iterationend", "iterationtime"),
+)
+
+
+def read_step_times(capture: Capture) -> Columns:
+    """Return a framework's breakdown of its steps."""
+    parts = [read_sheet(file.path, _STEP_TIMES).columns for file in capture.of("step_trace_time")]
+    for file in [] if parts else capture.of("analysis_db"):
+        with open_database(file.path) as database:
+            if database.has("StepTraceTime"):
+                parts.append(
+                    read_records(file.path, *database.records("SELECT * FROM StepTraceTime"), _STEP_TIMES).columns
+                )
+    steps = join(parts) if parts else {}
+    if not (size := row_count(steps)):
+        return {}
+    parts_summed = steps["device_time_us"] + steps["communication_time_us"] + steps["free_time_us"]
+    span = steps.pop("stage", np.nan) + np.nan_to_num(steps.pop("bubble", 0))  # A stage leaves out its bubble.
+    steps["step_time_us"] = np.where(span > 0, span, parts_summed)
+    steps.setdefault("step", repeated(None, size))
+    return steps
+
+
+def read_iterations(files: Sequence[File], notes: list[str]) -> Columns:
+    """Return the executions of a graph, from step_trace."""
+    parts = []
+    for file in files:
+        sheet = read_sheet(file.path, _ITERATIONS)
+        if size := row_count(part := sheet.columns):
+            part.setdefault("device", repeated(file.device, size))
+            parts.append(part)
+    if not parts:
+        return {}
+    steps = join(parts)
+    ends, forward = integers(steps["end_ns"]), integers(steps.pop("forward_ns", repeated(None, row_count(steps))))
+    from_forward = np.where((forward >= 0) & (ends >= 0), (ends - forward) / 1e3, np.nan)
+    steps["step_time_us"] = np.where(steps["step_time_us"] >= 0, steps["step_time_us"], from_forward)
+    steps = take(steps, ~np.isnan(steps["step_time_us"]))
+    ends = steps["end_ns"]
+    steps["start_ns"] = wholes(integers(ends) - np.rint(steps["step_time_us"] * 1e3).astype(np.int64), ends.isna())
+    return one_model(steps, notes)
+
+
+def one_model(steps: Columns, notes: list[str]) -> Columns:
+    """Keep each iteration once, and only one model's: each model counts its own from 1."""
+    models = integers(steps.pop("model")) if "model" in steps else np.zeros(row_count(steps), np.int64)
+    keys = list(zip(models.tolist(), integers(steps["device"]).tolist(), integers(steps["step"]).tolist(), strict=True))
+    keep = np.zeros(len(keys), bool)
+    keep[list({key: row for row, key in enumerate(keys)}.values())] = True
+    if len(set(models.tolist())) > 1:
+        times = pd.DataFrame({"device": integers(steps["device"]), "model": models, "us": steps["step_time_us"]})[keep]
+        for device, rows in times.groupby("device"):
+            totals = rows.groupby("model")["us"].sum()
+            main = _NO_MODEL if _NO_MODEL in totals.index else totals.idxmax()
+            keep &= (integers(steps["device"]) != device) | (models == main)
+            if len(totals) > 1 and main != _NO_MODEL:
+                notes.append("Several graphs ran. The steps are the executions of the one that took longest.")
+    return take(steps, keep)

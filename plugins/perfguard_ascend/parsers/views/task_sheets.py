@@ -1,0 +1,131 @@
+"""Task tables: op_summary, kernel_details, task_time and OpBasicInfo, as CSV or JSON."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from perfguard import PerfguardError
+from perfguard_ascend.parsers.finding.files import File
+from perfguard_ascend.parsers.sheets.columns import Columns, integers, join, repeated, row_count, take
+from perfguard_ascend.parsers.sheets.headings import Field, Heading, Schema
+from perfguard_ascend.parsers.sheets.reading import read_sheet
+from perfguard_ascend.parsers.sheets.rows import Sheet
+from perfguard_ascend.parsers.sheets.text import EXPORT_AGAIN
+from perfguard_ascend.parsers.views.counters import counter_kind
+from perfguard_ascend.parsers.views.kernels import View
+
+# Each column, with the keys of the headings that it has had. Where a file has two, the earlier wins.
+_ESSENTIAL = {
+    Field("step", "whole"): ("stepid", "step"),
+    Field("device", "whole"): ("deviceid",),
+    Field("iteration", "whole"): ("inferid",),
+    Field("name", "text"): ("opname", "kernelname", "name"),
+    Field("type", "text"): ("optype", "type"),
+    Field("core", "text"): ("acceleratorcore", "tasktype", "kerneltype"),
+    Field("start_ns", "time", required=True): ("taskstarttime", "taskstart", "starttime"),
+    Field("duration_ns", "number", 1e3, required=True): ("taskduration", "duration", "tasktime"),
+    Field("stream_id", "whole"): ("streamid",),
+    Field("block_count", "whole"): ("blocknum", "blockdim"),
+    Field("input_shapes", "text"): ("inputshapes",),
+    Field("input_dtypes", "text"): ("inputdatatypes",),
+    Field("source", "text"): ("source",),
+}
+_DETAIL = {
+    Field("task_id", "whole"): ("taskid",),
+    Field("mix_block_count", "whole"): ("mixblocknum", "mixblockdim"),
+    Field("input_formats", "text"): ("inputformats",),
+    Field("output_shapes", "text"): ("outputshapes",),
+    Field("output_dtypes", "text"): ("outputdatatypes",),
+    Field("output_formats", "text"): ("outputformats",),
+    Field("state", "text"): ("opstate",),
+}
+_KEYS = {key for keys in (_ESSENTIAL | _DETAIL).values() for key in keys}
+_ROUNDED = (
+    "The timestamps of {} were rounded, as a spreadsheet does. Durations are kept, and device time is their sum; "
+    "overlap, communication and free time are left out. Use the file as it was exported to get them back."
+)
+
+
+def _fields(header: Sequence[Heading], *, detail: bool) -> dict[int, Field]:
+    keys = [found.key for found in header]
+    fields: dict[int, Field] = {}
+    for wanted, spellings in (_ESSENTIAL | _DETAIL if detail else _ESSENTIAL).items():
+        if key := next((key for key in spellings if key in keys), None):
+            index = keys.index(key)
+            if wanted.required and keys.count(key) > 1:
+                raise ValueError(f"has two columns called {header[index].text}, and either could be meant")
+            scale = wanted.scale * header[index].scale if wanted.required else 1
+            if key == "taskstarttime" and not header[index].unit and any(h.unit for h in header):
+                scale = 1e-3  # Unlabelled, and in nanoseconds, until 2023.
+            if wanted.required and header[index].unit not in (None, "us"):
+                raise ValueError(f"gives {header[index].text} in a unit that is no time")
+            fields[index] = Field(wanted.name, wanted.kind, scale, wanted.required)
+    for name, called in (("duration_ns", "duration"), ("name", "name")):
+        if all(wanted.name != name for wanted in fields.values()):
+            raise ValueError(f"has no {called} column")
+    if detail:
+        counters = {h.name: index for index, h in enumerate(header) if counter_kind(h.name)}
+        fields |= {index: Field(name, "number", header[index].scale) for name, index in counters.items()}
+    return fields
+
+
+def read_task_sheets(files: Sequence[File], *, detail: bool = True) -> View:
+    """Read the parts of one task table. Without ``detail``, only the columns that time and name a kernel."""
+    _check_slices(files)
+    schema = Schema(lambda found: found.key in _KEYS, partial(_fields, detail=detail), multiline=False)
+    view, parts = View(), []
+    for file in files:
+        sheet = read_sheet(file.path, schema)
+        if not (size := row_count(sheet.columns)):
+            continue
+        tasks = sheet.columns
+        tasks["duration_ns"] = np.rint(tasks["duration_ns"]).astype(np.int64)
+        if sheet.rounded or _lost_a_digit(sheet):
+            del tasks["start_ns"]
+            view.notes.append(_ROUNDED.format(file.path.name))
+        if "device" not in tasks and file.device is not None:
+            tasks["device"] = repeated(file.device, size)
+        if "iteration" not in tasks and file.iteration is not None:
+            tasks["iteration"] = repeated(file.iteration, size)
+        view.counter_names = [found.name for found in sheet.header if counter_kind(found.name)]
+        view.mindspore = any(found.text == "Step ID" for found in sheet.header) and "device" not in tasks
+        parts.append(tasks)
+    if not all("start_ns" in part for part in parts):
+        for part in parts:
+            part.pop("start_ns", None)
+    exports = len({(file.path.parent, file.numbers) for file in files})
+    view.tasks = join(parts) if parts else {}
+    if exports > 1 and "start_ns" in view.tasks:
+        view.tasks = without_repeats(view.tasks)
+    return view
+
+
+def without_repeats(tasks: Columns) -> Columns:
+    """Keep one of the rows that several exports have in common."""
+    telling = {
+        name: tasks[name] for name in ("device", "stream_id", "start_ns", "duration_ns", "name") if name in tasks
+    }
+    again = pd.DataFrame(telling).duplicated().to_numpy()
+    return take(tasks, ~again) if again.any() else tasks
+
+
+def _check_slices(files: Sequence[File]) -> None:
+    present = {(file.path.parent, file.numbers, file.slice) for file in files}
+    for file in files:
+        if file.slice and (file.path.parent, file.numbers, file.slice - 1) not in present:
+            raise PerfguardError(
+                f"{file.path} is a part of a table whose slice {file.slice - 1} is missing. {EXPORT_AGAIN}"
+            )
+
+
+def _lost_a_digit(sheet: Sheet) -> bool:
+    """Spreadsheets keep 15 digits, and these timestamps have 16 before the point: all then end in 0."""
+    if not re.fullmatch(r"[1-9]\d{14}0([.,]0{1,2})?", sheet.first_row.get("start_ns", "")):
+        return False
+    starts = integers(sheet.columns["start_ns"])
+    return len(starts) > 2 and not (starts % 10_000).any() and bool((sheet.columns["duration_ns"] % 1000).any())
