@@ -1,0 +1,1 @@
+"""Writing a recording in the vendor's formats."""

@@ -1,0 +1,123 @@
+"""A PROF_ folder, as msprof leaves one after exporting."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, count
+from pathlib import Path
+
+from perfguard_ascend.switches import is_on, metric_group, task_level
+from perfguard_sim.capture.tables import Row, Tables
+from perfguard_sim.switches import identity
+from perfguard_sim.timeline.machine import MACHINE
+from perfguard_sim.timeline.recording import Recording
+
+STAMP = "20231114221320"
+"""The start of every recording, as the vendor writes times in names."""
+_RANK_VARIABLES = ("RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK")
+
+
+def write_capture(recording: Recording, parent: Path, switches: Mapping[str, str]) -> Path:
+    """Write a recording into a new PROF_ folder, and return that."""
+    names = (parent / f"PROF_{index:06d}_{STAMP}000_{os.getpid():08d}SIMULATE" for index in count(1))
+    folder = next(name for name in names if not name.exists())
+    output = folder / "mindstudio_profiler_output"
+    output.mkdir(parents=True)
+    tables = tables_for(recording, switches)
+    for table in chosen_tables(tables, switches):
+        write_table(output / f"{table.__name__}_{STAMP}.csv", table())
+    write_table(output / f"host_sync_{STAMP}.csv", tables.host_sync(), even_empty=True)
+    (folder / "device_0").mkdir()
+    write_json(folder / "device_0" / "info.json.0", _info())
+    write_json(folder / "device_0" / "end_info.0", {})
+    write_json(folder / "perfguard.json", label(recording, switches))
+    return folder
+
+
+def chosen_tables(tables: Tables, switches: Mapping[str, str]) -> list[Callable[[], Iterator[Row]]]:
+    detailed = task_level(switches) != "l0"
+    wanted = {
+        tables.op_summary: True,
+        tables.task_time: True,
+        tables.step_trace: True,
+        tables.memory_record: True,
+        tables.op_statistic: detailed,
+        tables.communication_statistic: detailed or is_on(switches, "hccl"),
+        tables.aicpu: is_on(switches, "aicpu"),
+        tables.operator_memory: is_on(switches, "task-memory"),
+        tables.msprof_tx: is_on(switches, "msproftx"),
+    }
+    return [table for table, on in wanted.items() if on]
+
+
+def tables_for(recording: Recording, switches: Mapping[str, str]) -> Tables:
+    group = metric_group(switches, MACHINE.model.chip.name)
+    return Tables(recording, MACHINE.model, detailed=task_level(switches) != "l0", group=group)
+
+
+def write_table(path: Path, table: Iterable[Row], *, even_empty: bool = False) -> None:
+    """Like the vendor's tools, write no file for a table without rows."""
+    rows = iter(table)
+    header, first = next(rows), next(rows, None)
+    if first is None and not even_empty:
+        return
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["Device_id", *header])
+        writer.writerows([0, *row] for row in chain([] if first is None else [first], rows))
+
+
+def write_json(path: Path, document: object) -> None:
+    path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+
+
+def rank() -> int | None:
+    """Return this process's rank, if it is one of several."""
+    if MACHINE.rank is not None:
+        return MACHINE.rank
+    return next((int(value) for name in _RANK_VARIABLES if (value := os.environ.get(name, "")).isdecimal()), None)
+
+
+def _info() -> dict[str, object]:
+    chip = MACHINE.model.chip
+    device = {"id": 0, "ai_core_num": chip.cube_cores, "aiv_num": chip.vector_cores, "aic_frequency": f"{chip.mhz:g}"}
+    number = rank()
+    return {
+        "pid": str(os.getpid()),
+        "devices": "0",
+        "rank_id": -1 if number is None else number,
+        "DeviceInfo": [device],
+    }
+
+
+def label(recording: Recording, switches: Mapping[str, str]) -> dict[str, object]:
+    """Return perfguard.json, which marks the capture as simulated."""
+    made = identity(MACHINE.setup, switches)
+    return {
+        "format": 1,
+        "backend": made.backend,
+        "chip": made.chip,
+        "simulated": True,
+        "ranks": recording.world_size,
+        "settings": made.settings,
+        "notes": _notes(recording),
+    }
+
+
+def _notes(recording: Recording) -> list[str]:
+    unknown = {task.launch.kernel.type: task.source for task in reversed(recording.tasks) if not task.launch.known}
+    return [
+        *MACHINE.model.notes,
+        *(
+            f"The simulator does not know the operator {op_type} ({source}), and priced it by its bytes. "
+            "perfguard_sim.custom_operator can give it a cost."
+            for op_type, source in sorted(unknown.items())
+        ),
+        *(
+            f"The simulator invented a value at {source}: {what} ({times} time{'s' * (times != 1)} in the capture)."
+            for (what, source), times in recording.invented.items()
+        ),
+    ]

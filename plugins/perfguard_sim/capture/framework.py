@@ -1,0 +1,110 @@
+"""An ``*_ascend_pt`` folder, as torch_npu's profiler leaves one."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
+from pathlib import Path
+
+from perfguard_sim.capture.folder import STAMP, chosen_tables, label, tables_for, write_json, write_table
+from perfguard_sim.capture.tables import Row, Tables, microseconds
+from perfguard_sim.timeline.recording import COMMUNICATION, Recording, Task
+
+_RENAMED = {
+    "Op Name": "Name",
+    "OP Type": "Type",
+    "Task Type": "Accelerator Core",
+    "Task Start Time(us)": "Start Time(us)",
+    "Task Duration(us)": "Duration(us)",
+    "Task Wait Time(us)": "Wait Time(us)",
+}
+_FILES = {
+    "aicpu": "data_preprocess",
+    **{name: name for name in ("communication_statistic", "msprof_tx", "op_statistic", "operator_memory", "task_time")},
+}
+"""The tables that both profilers write, with torch_npu's names for them."""
+
+
+def write_framework_capture(
+    recording: Recording, parent: Path, worker: str, switches: Mapping[str, str], metadata: Mapping[str, object]
+) -> None:
+    names = (parent / f"{worker}_{os.getpid()}_{STAMP}{index:03d}_ascend_pt" for index in count())
+    folder = next(name for name in names if not name.exists())
+    output = folder / "ASCEND_PROFILER_OUTPUT"
+    output.mkdir(parents=True)
+    tables = tables_for(recording, switches)
+    write_table(output / "kernel_details.csv", _kernel_details(recording, tables))
+    write_table(output / "step_trace_time.csv", _step_trace_time(recording, tables.kernels))
+    for table in chosen_tables(tables, switches):
+        if table.__name__ in _FILES:
+            write_table(output / f"{_FILES[table.__name__]}.csv", table())
+    if "task-memory" in switches:
+        write_table(output / "memory_record.csv", tables.memory_record())
+    write_trace(recording, output / "trace_view.json")
+    write_json(folder / "profiler_info.json", {"config": {}})
+    write_json(folder / "profiler_metadata.json", dict(metadata))
+    write_json(folder / "perfguard.json", label(recording, switches))
+
+
+def _steps_of(recording: Recording, tasks: list[Task]) -> list[int | str]:
+    ids, starts = list(recording.steps), [step.start_ns for step in recording.steps.values()]
+    return [ids[bisect_right(starts, task.start_ns) - 1] if ids else "" for task in tasks]
+
+
+def _kernel_details(recording: Recording, tables: Tables) -> Iterator[Row]:
+    rows = tables.op_summary()
+    header = [_RENAMED.get(str(name), name) for name in next(rows)]
+    if not recording.steps:
+        yield header
+        yield from rows
+        return
+    yield ["Step Id", *header]
+    yield from ([step, *row] for step, row in zip(_steps_of(recording, tables.kernels), rows, strict=True))
+
+
+def _step_trace_time(recording: Recording, kernels: list[Task]) -> Iterator[Row]:
+    yield "Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble".split(",")
+    by_step: dict[int | str, list[Task]] = {}
+    for step, task in zip(_steps_of(recording, kernels), kernels, strict=True):
+        by_step.setdefault(step, []).append(task)
+    for step, tasks in by_step.items():
+        busy, span = _covered_ns(tasks), max(task.end_ns for task in tasks) - tasks[0].start_ns
+        computing = _covered_ns(task for task in tasks if task.launch.core != COMMUNICATION)
+        communicating = _covered_ns(task for task in tasks if task.launch.core == COMMUNICATION)
+        bubble = _covered_ns(task for task in tasks if task.launch.name == "hcom_receive_")
+        exposed = busy - computing
+        times = computing, exposed, communicating - exposed, communicating, span - busy, span - bubble, bubble
+        yield [step, *map(microseconds, times)]
+
+
+def _covered_ns(tasks: Iterable[Task]) -> int:
+    """Return the length of the union of tasks that are in order of start."""
+    total = reach = 0
+    for task in tasks:
+        total += max(task.end_ns - max(task.start_ns, reach), 0)
+        reach = max(reach, task.end_ns)
+    return total
+
+
+def write_trace(recording: Recording, path: Path) -> None:
+    """Write the device's tasks as Chrome trace events."""
+    streams = recording.stream_ids()
+    events: list[dict[str, object]] = [
+        {"ph": "M", "name": "process_name", "pid": 0, "tid": 0, "args": {"name": "Ascend Hardware"}},
+        {"ph": "M", "name": "process_labels", "pid": 0, "tid": 0, "args": {"labels": "NPU (simulated)"}},
+    ]
+    events.extend(
+        {
+            "ph": "X",
+            "name": task.launch.name,
+            "pid": 0,
+            "tid": streams[task.queue],
+            "ts": microseconds(recording.unix_ns(task.start_ns)),
+            "dur": task.launch.duration_ns / 1000,
+            "args": {"Task Type": task.launch.core, "Source": task.source},
+        }
+        for task in recording.tasks
+    )
+    write_json(path, events)

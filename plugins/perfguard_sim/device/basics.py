@@ -1,0 +1,168 @@
+"""Kernels for allocating, viewing, copying and reading: all that is not a computation."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from perfguard_sim.device import tensors
+from perfguard_sim.device.invention import value_for
+from perfguard_sim.device.private import C, aten, register, register_composite
+from perfguard_sim.device.sources import note_view, source_line
+from perfguard_sim.device.tensors import CPU, CPU_KEYS, META, NPU, block_of, describe, invent, on_host
+from perfguard_sim.lowering.call import Call, Operand
+from perfguard_sim.timeline.machine import MACHINE
+
+_VIEWS = (
+    "_reshape_alias",
+    "as_strided",
+    "is_set_to",
+    "set_.source_Storage",
+    "set_.source_Storage_storage_offset",
+    "set_.source_Tensor",
+    "unfold",
+    "view",
+    "view_as_complex",
+    "view_as_real",
+)
+"""Their CPU kernels only rearrange a tensor's description, wherever it is."""
+
+
+def _view(name: str) -> Callable[..., Any]:
+    redispatch = aten(name).redispatch
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        note_view()
+        return redispatch(CPU_KEYS, *args, **kwargs)
+
+    return kernel
+
+
+def _empty(size: list[int], *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
+    like = torch.empty(size, dtype=dtype, device=META, memory_format=memory_format)
+    return tensors.empty_like_meta("aten::empty", like)
+
+
+def _empty_strided(size: list[int], stride: list[int], *, dtype: Any = None, **options: Any) -> Tensor:
+    return tensors.empty_like_meta("aten::empty_strided", torch.empty_strided(size, stride, dtype=dtype, device=META))
+
+
+def _set_empty(tensor: Tensor) -> Tensor:
+    return tensors.point_at(tensor, tensors.empty_storage("aten::set_", 0), torch.empty(0, device=META))
+
+
+def _item(tensor: Tensor) -> Any:
+    source, block = source_line(), block_of(tensor)
+    block.use()
+    MACHINE.transfer("aten::item", tensor.element_size(), source, blocking=True)
+    if block.values is None:
+        invent(f"item() gave {value_for(tensor.dtype)}", source)
+        return value_for(tensor.dtype)
+    return on_host(tensor, block).item()
+
+
+def _copy(target: Tensor, origin: Tensor, non_blocking: bool = False) -> Tensor:
+    if not isinstance(origin, Tensor):
+        return target.fill_(origin)
+    if target.is_meta:
+        return target
+    if origin.is_meta:
+        raise NotImplementedError("Cannot copy out of meta tensor; no data!")
+    source = source_line()
+    _copy_values(target, origin, source)
+    if not target.numel():
+        return target
+    written, read = describe(target), describe(origin)
+    if origin.is_cpu:
+        MACHINE.transfer("HostToDevice", origin.nbytes, source, blocking=not non_blocking)
+        read = _staged(origin)
+    elif target.is_cpu:
+        written = _staged(target)
+    crosses = origin.is_cpu or target.is_cpu
+    if not crosses or written.dtype != read.dtype or written.axes != read.axes:
+        MACHINE.run(MACHINE.launches(Call("copy", "", ("self", "src"), (written, read), (written,))), source)
+    if target.is_cpu:
+        MACHINE.transfer("DeviceToHost", target.nbytes, source, blocking=not non_blocking)
+    return target
+
+
+def _staged(tensor: Tensor) -> Operand:
+    """Describe the device's end of a transfer: the CPU tensor's data, without gaps."""
+    operand = describe(tensor)
+    return operand if operand.dense else describe(torch.empty(tensor.shape, dtype=tensor.dtype, device=META))
+
+
+def _copy_values(target: Tensor, origin: Tensor, source: str) -> None:
+    into, out_of = _values(target), _values(origin)
+    if into is not None and out_of is not None:
+        into.copy_(out_of)
+        return
+    tensors.on_meta(origin).expand(target.shape)  # Raises where the shapes do not fit.
+    if target.is_cpu:
+        invent(f"a copy to the CPU was filled with {value_for(target.dtype)}", source)
+        target.fill_(value_for(target.dtype))
+    else:
+        block_of(target).values = None
+
+
+def _values(tensor: Tensor) -> Tensor | None:
+    if tensor.is_cpu:
+        return tensor
+    block = block_of(tensor)
+    block.use()
+    return None if block.values is None else on_host(tensor, block)
+
+
+def _to_copy(
+    tensor: Tensor,
+    *,
+    dtype: torch.dtype | None = None,
+    device: torch.device | None = None,
+    non_blocking: bool = False,
+    memory_format: torch.memory_format | None = None,
+    **options: Any,
+) -> Tensor:
+    dtype, device = dtype or tensor.dtype, device or tensor.device
+    stays = device.type == "npu" and not tensor.is_cpu
+    if stays and dtype == torch.float64 != tensor.dtype and C._current_graph_task_id() == -1:
+        warnings.warn("The NPU has no cast to float64: the result is float32, as under torch_npu.", stacklevel=2)
+        dtype = torch.float32
+    if stays and device.index and dtype == tensor.dtype:  # Every index names the one simulated device.
+        return tensor.as_strided(tensor.shape, tensor.stride())
+    if memory_format in (None, torch.preserve_format) and not tensor.is_contiguous() and describe(tensor).dense:
+        like = torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device=META)
+    else:
+        memory_format = None if memory_format == torch.preserve_format else memory_format
+        like = torch.empty(tensor.shape, dtype=dtype, device=META, memory_format=memory_format)
+    if device.type == "npu":
+        return _copy(tensors.empty_like_meta("aten::_to_copy", like), tensor, non_blocking)
+    return _copy(torch.empty_strided(like.shape, like.stride(), dtype=dtype, device=device), tensor, non_blocking)
+
+
+_KERNELS: dict[str, Callable[..., Any]] = {
+    "_local_scalar_dense": _item,
+    "_to_copy": _to_copy,
+    "copy_": _copy,
+    "empty.memory_format": _empty,
+    "empty_strided": _empty_strided,
+    "record_stream": lambda tensor, stream: None,
+    "set_": _set_empty,
+}
+
+
+def register_basics() -> frozenset[str]:
+    """Register these kernels, and return their operators' names."""
+    kernels = {**{name: _view(name) for name in _VIEWS}, **_KERNELS}
+    for name, kernel in kernels.items():
+        register(name, kernel)
+    # With this, as under torch_npu, Module.npu() moves a parameter in place and tied weights stay tied.
+    register_composite("_has_compatible_shallow_copy_type", _can_swap_data)
+    return frozenset(kernels)
+
+
+def _can_swap_data(tensor: Tensor, other: Tensor) -> bool:
+    return all(each.device in (CPU, NPU) and each.layout == torch.strided for each in (tensor, other))

@@ -1,0 +1,141 @@
+"""Running an operator for its values, or in shapes-only mode for its shapes, and wrapping what it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from perfguard_sim.device import tensors
+from perfguard_sim.device.tensors import CPU, META, SMALL_BYTES, describe
+from perfguard_sim.lowering.call import Operand
+from perfguard_sim.timeline.machine import MACHINE, Block
+
+_CACHED_SHAPES = 1 << 14
+_PLAIN = (int, float, bool, str, type(None))
+_shapes: dict[object, tuple[Any, list[Tensor]]] = {}
+
+
+class Execution:
+    """One call's arguments. It must not outlive the call, or it would keep their memory in use."""
+
+    __slots__ = ("args", "blocks", "described", "host_tensors", "kwargs", "name", "outputs", "stand_ins", "tensors")
+
+    def __init__(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.name, self.args, self.kwargs = name, args, kwargs
+        self.tensors: list[Tensor] = []
+        """The arguments that are on the device, in order, lists included."""
+        self.blocks: list[Block] = []
+        self.host_tensors: list[Tensor] = []
+        """The arguments that are on the CPU, other than scalars."""
+        self.stand_ins: list[Tensor] = []
+        """The CPU or meta tensor that the computation was given for each of ``tensors``."""
+        self.outputs: list[Operand] = []
+        self.described = tuple([self._describe(value) for value in (*args, *kwargs.values())])
+
+    def _describe(self, value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, Tensor):
+            if value.is_cpu:
+                if value.dim():
+                    self.host_tensors.append(value)
+                return f"{value.dtype}{list(value.shape)}"
+            block = tensors.block_of(value)
+            block.use()
+            self.tensors.append(value)
+            self.blocks.append(block)
+            return describe(value)
+        if isinstance(value, list | tuple):
+            return tuple([self._describe(item) for item in value])
+        return None if isinstance(value, torch.Generator) else repr(value)
+
+    @property
+    def has_values(self) -> bool:
+        return all(block.values is not None for block in self.blocks)
+
+    def compute(self, function: Callable[..., Any], for_shapes: Callable[..., Any] | None = None) -> Any:
+        """Return the function's result on CPU tensors, or on meta tensors where values are absent or too large."""
+        has_values = self.has_values
+        if MACHINE.shapes_only or not has_values:
+            try:
+                result = self._shapes(for_shapes or function)
+            except (NotImplementedError, RuntimeError):  # Among other reasons, where values decide the shape.
+                if not has_values:
+                    raise
+            else:
+                if not has_values or any(tensor.nbytes > SMALL_BYTES for tensor in tensors_in(result)):
+                    return result
+        self.stand_ins = list(map(tensors.on_host, self.tensors, self.blocks))
+        return self._call(function, CPU)
+
+    def _shapes(self, function: Callable[..., Any]) -> Any:
+        """Meta kernels are slow, and a model's layers ask the same questions."""
+        kinds = tuple(map(type, self.described))  # 1, 1.0 and True are equal, and promote differently.
+        key = (function, self.described, kinds, tuple(self.kwargs), torch.get_default_dtype())
+        if key not in _shapes:
+            if len(_shapes) > _CACHED_SHAPES:
+                _shapes.clear()
+            self.stand_ins = list(map(tensors.on_meta, self.tensors))
+            _shapes[key] = self._call(function, META), self.stand_ins
+        result, self.stand_ins = _shapes[key]
+        return result
+
+    def _call(self, function: Callable[..., Any], device: torch.device) -> Any:
+        stand_ins = iter(self.stand_ins)
+        args = [_convert(value, stand_ins, device) for value in self.args]
+        return function(*args, **{key: _convert(value, stand_ins, device) for key, value in self.kwargs.items()})
+
+    def wrap(self, result: Any) -> Any:
+        """Put a result on the device. Like torch_npu's kernels, this gives contiguous tensors."""
+        if isinstance(result, Tensor):
+            for tensor, stand_in in zip(self.tensors, self.stand_ins, strict=True):
+                if stand_in is result:
+                    return tensor
+            tensor = tensors.to_device(self.name, result.contiguous().resolve_conj())
+            self.outputs.append(describe(tensor))
+            return tensor
+        if isinstance(result, list | tuple):
+            wrapped = [self.wrap(item) for item in result]
+            return wrapped if isinstance(result, list) else tuple(wrapped)
+        return result
+
+    def update(self, written: Sequence[Any]) -> None:
+        """Bring the arguments that the operator wrote to in line with their stand-ins, which it may have resized."""
+        positions = {id(tensor): position for position, tensor in enumerate(self.tensors)}
+        for tensor in tensors_in(written):
+            if (position := positions.get(id(tensor))) is None:
+                continue
+            stand_in, block = self.stand_ins[position], self.blocks[position]
+            if stand_in.is_meta:
+                block.values = None
+            if stand_in.shape != tensor.shape:
+                storage = tensor.untyped_storage()
+                if stand_in.untyped_storage().nbytes() > storage.nbytes():
+                    storage = tensors.storage_for(self.name, stand_in)
+                tensors.point_at(tensor, storage, stand_in)
+            self.outputs.append(describe(tensor))
+
+
+def _convert(value: Any, stand_ins: Iterator[Tensor], device: torch.device) -> Any:
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, Tensor):
+        return value if value.is_cpu else next(stand_ins)
+    if isinstance(value, list):
+        return [_convert(item, stand_ins, device) for item in value]
+    if isinstance(value, tuple):
+        return tuple([_convert(item, stand_ins, device) for item in value])
+    if isinstance(value, torch.Generator) and device is META:
+        return None
+    return device if isinstance(value, torch.device) else value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return []

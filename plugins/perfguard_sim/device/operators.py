@@ -1,0 +1,125 @@
+"""The kernel behind every aten operator that computes: run it on the CPU, and launch what an NPU would."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+
+from perfguard_sim.device import invention
+from perfguard_sim.device.execution import Execution, tensors_in
+from perfguard_sim.device.host import host_function
+from perfguard_sim.device.private import FALLBACKS, C, aten, register
+from perfguard_sim.device.sources import source_line
+from perfguard_sim.lowering.call import Call
+from perfguard_sim.timeline.machine import MACHINE
+
+_WHOLE = ("_safe_softmax", "constant_pad_nd", "convolution", "convolution_backward", "repeat", "stack")
+"""torch would make these of other operators, but torch_npu has kernels for them."""
+_SIZED_BY_VALUES = frozenset(
+    "bincount equal masked_select nonzero unique unique2 unique_consecutive unique_dim unique_dim_consecutive".split()
+)
+"""The host waits for these, to learn the size of the result or the result itself."""
+_INDEXING = ("index", "index_put_impl")
+_TAKES_HOST_TENSORS = ("ctc_loss", "foreach_addcdiv", "foreach_addcmul")
+
+
+class Operator:
+    """An aten operator, or any other that has a CPU kernel."""
+
+    def __init__(self, operator: Any) -> None:
+        schema = operator._schema
+        self.full_name: str = schema.name
+        self.name: str = schema.name.partition("::")[2].strip("_")
+        self.overload: str = schema.overload_name
+        self.function = host_function(operator)
+        self.names = tuple(argument.name for argument in schema.arguments)
+        self.outs = frozenset(argument.name for argument in schema.arguments if argument.is_out)
+        self.written = [a.name for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write]
+        # An operator that returns nothing has no shapes to work out.
+        self.for_shapes = self.function if schema.returns or self.outs else _no_result
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        source = source_line()
+        execution = Execution(self.full_name, args, kwargs)
+        if execution.host_tensors:
+            self._accept_host_tensors(execution, source)
+        waits = self._waits(args, kwargs)
+        if waits and not execution.has_values:
+            computed = execution.compute(invention.stand_in(self.name, self.function, source))
+        else:
+            computed = execution.compute(self.function, self.for_shapes)
+        names = (*self.names[: len(args)], *kwargs)
+        if self.written:
+            given = dict(zip(names, (*args, *kwargs.values()), strict=True))
+            execution.update([given.get(name) for name in self.written])
+        result = execution.wrap(computed)
+        values = execution.described
+        if self.outs:
+            values = tuple(None if name in self.outs else value for name, value in zip(names, values, strict=True))
+        MACHINE.run(MACHINE.launches(Call(self.name, self.overload, names, values, tuple(execution.outputs))), source)
+        if waits:
+            MACHINE.wait(self.full_name, source)
+        return result
+
+    def _waits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if self.name in _INDEXING:
+            return any(index.dtype == torch.bool and not index.is_cpu for index in tensors_in(args[1]))
+        if self.name == "repeat_interleave":
+            return kwargs.get("output_size") is None
+        return self.name in _SIZED_BY_VALUES
+
+    def _accept_host_tensors(self, execution: Execution, source: str) -> None:
+        """Indices may be on the CPU, and are copied over. Any other mix fails, as it does on an NPU."""
+        if self.name in _INDEXING and not execution.args[0].is_cpu:
+            for index in execution.host_tensors:
+                MACHINE.transfer("HostToDevice", index.nbytes, source, blocking=True)
+        elif self.name not in _TAKES_HOST_TENSORS:
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but {self.full_name} was given tensors on npu:0 "
+                "and on cpu. Move them with .npu()."
+            )
+
+
+def _no_result(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+@cache
+def _operator(operator: Any) -> Operator:
+    return Operator(operator)
+
+
+def _kernel(name: str) -> Any:
+    """Reading a schema takes time, and a program uses few of the operators."""
+    found: Operator | None = None
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        nonlocal found
+        found = found or _operator(aten(name))
+        return found(*args, **kwargs)
+
+    return kernel
+
+
+def _fall_back(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Serve the operators of other libraries, such as torchvision's."""
+    if not C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CPU"):
+        raise NotImplementedError(
+            f"perfguard's simulator cannot run {operator.name()}: it has no CPU kernel to compute values with. "
+            "Stand in for it with perfguard_sim.custom_operator."
+        )
+    return _operator(operator)(*args, **kwargs)
+
+
+def register_operators(taken: frozenset[str]) -> None:
+    """Give the device a kernel for each aten operator that has one for the CPU, except those ``taken``."""
+    for qualified in C._dispatch_get_all_op_names():
+        namespace, _, name = qualified.partition("::")
+        if namespace != "aten" or name in taken:
+            continue
+        is_foreach = name.startswith("_foreach_") and not name.endswith("out")
+        if is_foreach or name in _WHOLE or C._dispatch_has_kernel_for_dispatch_key(qualified, "CPU"):
+            register(name, _kernel(name))
+    FALLBACKS.fallback(_fall_back, "PrivateUse1")

@@ -1,0 +1,142 @@
+"""Installing the device when torch is first imported, and answering ``import torch_npu``.
+
+torch takes seconds to import, and a suite that only loads captures may not have it at all.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module, metadata
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from perfguard import PerfguardError
+
+_OLDEST_TORCH = (2, 10)
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+_INSTALL = "pip install 'torch>=2.10'"
+
+
+@cache
+def torch_version() -> str | None:
+    """Return torch's version without importing it. The local tag (+cpu, +cu130) changes no figure."""
+    try:
+        return metadata.version("torch").partition("+")[0]
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _obstacle() -> str | None:
+    """Say why this environment's torch cannot have the device."""
+    version = torch_version()
+    if version is None:
+        return f"The simulator needs PyTorch, which is not installed. Run: {_INSTALL}"
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TORCH:
+        return (
+            f"The simulator needs torch 2.10 or later, and this is {version}. Run {_INSTALL}, in an environment of "
+            "its own if an installed torch_npu pins torch. The simulator does not need torch_npu."
+        )
+    return None
+
+
+class _Finder:
+    """Stands first in ``sys.meta_path``, and so before a real torch_npu."""
+
+    def __init__(self) -> None:
+        self.installed = False
+        self.seeded = False
+        """A marked test is running."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name == "torch":
+            return self._torch_spec(path, target)
+        if name.partition(".")[0] != "torch_npu":
+            return None
+        if _obstacle() and sys._getframe(2).f_code.co_name == "find_spec":
+            return None  # Libraries ask whether it exists and then import it. Their CPU code should keep working.
+        return ModuleSpec(name, _StandInLoader(), origin="perfguard's simulator", is_package=True)  # type: ignore[arg-type]
+
+    def _torch_spec(self, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec("torch", path, target) for finder in others)), None)
+        if spec and spec.loader:
+            spec.loader = _TorchLoader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+    def install(self) -> None:
+        if self.installed or _obstacle():
+            return
+        torch = sys.modules["torch"]
+        if torch._C._get_privateuse1_backend_name() != "privateuseone":
+            raise PerfguardError(
+                "The simulator cannot add its device: torch was imported before perfguard started, and has loaded the "
+                f"real torch_npu or another extension. Set {_AUTOLOAD}=0, and keep `import torch_npu` out of pytest "
+                "plugins (turn one off with -p no:NAME). conftest.py and tests may import it."
+            )
+        self.installed = True
+        torch.utils.rename_privateuse1_backend("npu")
+        import_module("perfguard_sim.install").install()
+        fix_seed(self.seeded)
+
+
+class _TorchLoader:
+    """Loads torch as its own loader does, without the extensions that torch would load by itself."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        before = os.environ.get(_AUTOLOAD)
+        os.environ[_AUTOLOAD] = "0"
+        try:
+            self._loader.exec_module(module)
+        finally:
+            del os.environ[_AUTOLOAD]
+            os.environ.update({} if before is None else {_AUTOLOAD: before})
+        _FINDER.install()
+
+
+class _StandInLoader:
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        if obstacle := _obstacle():
+            raise ImportError(obstacle, name=spec.name)
+        require_device()
+        module: ModuleType = import_module("perfguard_sim.standin.modules").find(spec.name)
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        """The stand-ins come complete."""
+
+
+_FINDER = _Finder()
+
+
+def supply_device() -> None:
+    """Give torch the device: now if it has been imported, else as soon as it is."""
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    if "torch" in sys.modules:
+        _FINDER.install()
+
+
+def require_device() -> None:
+    if obstacle := _obstacle():
+        raise PerfguardError(obstacle)
+    import_module("torch")
+    _FINDER.install()
+
+
+def fix_seed(marked: bool) -> None:
+    """Let each marked test draw the same random numbers, whatever ran before it."""
+    _FINDER.seeded = marked
+    if _FINDER.installed:
+        import_module("perfguard_sim.device.randomness").fix_seed(marked)

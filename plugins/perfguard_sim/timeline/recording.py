@@ -1,0 +1,109 @@
+"""What happened on the simulated machine during one capture. It holds no tensors, so it keeps none alive."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from perfguard_sim.cost.kernel import Kernel
+
+EPOCH_NS = 1_700_000_000 * 10**9
+"""Every capture starts at this Unix time, so that the same code writes the same files."""
+COMMUNICATION = "COMMUNICATION"
+TRANSFER = "MEMCPY_ASYNC"
+
+
+@dataclass(eq=False)
+class Queue:
+    """A stream. Its tasks run one after another."""
+
+    end_ns: int = 0
+
+
+class Launch(NamedTuple):
+    """A priced task. Collectives and transfers have a core of their own."""
+
+    name: str
+    kernel: Kernel
+    duration_ns: int
+    core: str
+    block_count: int = 0
+    known: bool = True
+
+
+class Task(NamedTuple):
+    launch: Launch
+    start_ns: int
+    queue: Queue
+    source: str
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.launch.duration_ns
+
+
+class Sync(NamedTuple):
+    name: str
+    time_ns: int
+    source: str
+
+
+class Span(NamedTuple):
+    """An mstx range, a mark (which has no end) or a step, on the host's clock."""
+
+    name: str
+    start_ns: int
+    end_ns: int | None
+    domain: str = "default"
+
+
+@dataclass
+class Allocation:
+    """A block of device memory. One that is older than the capture has no start."""
+
+    operator: str
+    bytes: int
+    start_ns: int | None
+    end_ns: int | None = None
+
+
+@dataclass(eq=False)
+class Recording:
+    """Times are the machine's; ``unix_ns`` gives the capture's.
+
+    Memory counts the blocks that are created or used while recording, and no others. What earlier tests left
+    alive therefore has no say in a peak.
+    """
+
+    origin_ns: int
+    tasks: list[Task] = field(default_factory=list)
+    syncs: list[Sync] = field(default_factory=list)
+    steps: dict[int, Span] = field(default_factory=dict)
+    spans: list[Span] = field(default_factory=list)
+    allocations: dict[int, Allocation] = field(default_factory=dict)
+    """By the block's serial number."""
+    memory_changes: list[tuple[int, int]] = field(default_factory=list)
+    """Time and bytes, in order."""
+    invented: dict[tuple[str, str], int] = field(default_factory=dict)
+    """How often each value was made up, by description and source line."""
+    world_size: int = 1
+
+    def unix_ns(self, time_ns: int) -> int:
+        return EPOCH_NS + time_ns - self.origin_ns
+
+    def kernels(self) -> list[Task]:
+        """Return the tasks that op_summary lists, in order of start: all but the transfers."""
+        return sorted((task for task in self.tasks if task.launch.core != TRANSFER), key=lambda task: task.start_ns)
+
+    def stream_ids(self) -> dict[Queue, int]:
+        """Number the streams in order of first use."""
+        return {queue: number for number, queue in enumerate(dict.fromkeys(task.queue for task in self.tasks))}
+
+    def memory_levels(self) -> list[tuple[int, int]]:
+        """Return the bytes in use after each change, with its time."""
+        level = sum(block.bytes for block in self.allocations.values() if block.start_ns is None)
+        levels = [(self.origin_ns, level)]
+        for time_ns, change in self.memory_changes:
+            level += change
+            levels.append((time_ns, level))
+        return levels
