@@ -2,6 +2,8 @@
 
 The names in ``__all__`` are the whole public API. They are imported on first use, because pytest
 imports this package in every run, profiled or not.
+
+PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations

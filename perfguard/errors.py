@@ -17,6 +17,15 @@ class PluginError(PerfguardError):
     """A plugin raised something other than PerfguardError. The message names the plugin."""
 
 
+def as_expected(error: Exception) -> PerfguardError:
+    """Return a bug of ours as an error with its traceback, where it should cost one test and not the run."""
+    import traceback
+
+    if isinstance(error, PerfguardError):
+        return error
+    return PerfguardError(f"perfguard failed; please report this.\n{''.join(traceback.format_exception(error))}")
+
+
 def nearest(word: str, valid: Iterable[str]) -> str:
     """Return a sentence that suggests the valid spelling closest to ``word``, or lists them all."""
     from difflib import get_close_matches

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from inspect import isroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pluggy
@@ -22,14 +27,24 @@ T = TypeVar("T", Backend, Parser, Rule, Reporter)
 HOOKS = ("perfguard_backends", "perfguard_parsers", "perfguard_rules", "perfguard_reporters")
 
 
+class _Manager(pluggy.PluginManager):
+    """Takes a function with a hook's name as that hook, marked or not, as pytest does."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        if not name.startswith("perfguard_"):
+            return None
+        return super().parse_hookimpl_opts(plugin, name) or ({} if name in HOOKS else None)
+
+
 class Registry:
     """The backends, parsers, rules and reporters of all plugins. A broken plugin does not stop the rest."""
 
     def __init__(self) -> None:
-        self._manager = pluggy.PluginManager("perfguard")
+        self._manager = _Manager("perfguard")
         self._manager.add_hookspecs(hooks)
         self._provided: dict[tuple[str, str], list[Any]] = {}
         self._owners: dict[int, str] = {}
+        self._installed: set[str] = set()
         self.failures: dict[tuple[str, str], str] = {}
         """What went wrong, by plugin and hook. The hook is ``import`` for a plugin that did not load."""
 
@@ -40,6 +55,7 @@ class Registry:
         points = entry_points(group="perfguard")
         for point in sorted(points, key=lambda p: (getattr(p.dist, "name", "") != "perfguard", p.name)):
             name = f"{point.name} ({point.value})"
+            registry._installed.add(name)
             try:
                 registry.register(point.load(), name)
             except Exception as error:
@@ -51,17 +67,33 @@ class Registry:
         if self._manager.is_registered(plugin):
             return
         for attribute in dir(plugin):
-            marked = attribute.startswith("perfguard_") and self._manager.parse_hookimpl_opts(plugin, attribute)
-            if marked and attribute not in HOOKS:
+            if attribute.startswith("perfguard_") and attribute not in HOOKS and self._meant_as_hook(plugin, attribute):
                 raise PluginError(f"Plugin {name} has an unknown hook, {attribute}. {nearest(attribute, HOOKS)}")
-            if not marked and attribute in HOOKS:
-                raise PluginError(f"Plugin {name} defines {attribute}: put @perfguard.hookimpl above it.")
         try:
             self._manager.register(plugin, name)
             self._manager.check_pending()
         except pluggy.PluginValidationError as error:
             self._manager.unregister(name=name)
             raise PluginError(f"Plugin {name} cannot be used: {error}") from None
+
+    def register_file(self, path: Path) -> None:
+        """Add a plugin from its source file, in a process where pytest has not imported it."""
+        spec = spec_from_file_location("_perfguard_conftest", path)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[spec.name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        self.register(module, str(path))
+
+    def file_of(self, part: Backend) -> str | None:
+        """Return the source file of the plugin that brought a backend, unless an entry point finds it."""
+        name = self._owners.get(id(part), "")
+        return None if name in self._installed else getattr(self._manager.get_plugin(name), "__file__", None)
+
+    def _meant_as_hook(self, plugin: object, attribute: str) -> bool:
+        if self._manager.parse_hookimpl_opts(plugin, attribute):
+            return True
+        return isroutine(getattr(plugin, attribute)) and bool(get_close_matches(attribute, HOOKS, cutoff=0.93))
 
     def backends(self) -> dict[str, Backend]:
         return self._collect("perfguard_backends", Backend)

@@ -58,7 +58,7 @@ class Plan:
 class Collector:
     """One capture in progress. All calls come from the workload's thread, in this order::
 
-    start  (begin_step  synchronize  end_step)...  stop
+    start  synchronize  (begin_step  synchronize  end_step)...  stop
 
     The core reads ``clock_ns`` around each step, range and exclusion, after synchronising, and cuts the
     capture by those times. So a capture need not have steps, and may hold more than this test.

@@ -1,4 +1,4 @@
-"""Finding and reading ``perfguard.toml``, or ``[tool.perfguard]`` of ``pyproject.toml``."""
+"""Reading ``perfguard.toml``, or ``[tool.perfguard]`` of ``pyproject.toml``."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from perfguard.errors import UsageError, nearest
+from perfguard.settings.root import CONFIGURATION_FILES
 from perfguard.settings.values import ALL_KEYS, Settings
 
 if sys.version_info >= (3, 11):
@@ -16,33 +17,13 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_ROOT_FILES = (
-    "perfguard.toml",
-    "pytest.toml",
-    "pytest.ini",
-    "pyproject.toml",
-    "tox.ini",
-    "setup.cfg",
-    "setup.py",
-)
-
-
-def find_root(start: Path) -> Path:
-    """Return the project's folder for a command run in ``start``: where pytest would put its rootdir."""
-    for folder in (start, *start.parents):
-        if any((folder / name).is_file() for name in _ROOT_FILES):
-            return folder
-        if (folder / ".git").exists():
-            break
-    return start
-
 
 def read_settings(root: Path) -> Settings:
     """Return the defaults with the project's configuration file on top."""
     settings = Settings(root, dir=root / Settings.dir, baselines=root / Settings.baselines)
     found = {
         path: table
-        for path in (root / "perfguard.toml", root / "pyproject.toml")
+        for path in (root / name for name in CONFIGURATION_FILES)
         if path.is_file() and (table := _table(path)) is not None
     }
     if len(found) > 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from perfguard.errors import UsageError, nearest
 from perfguard.model.comparison import VERDICTS
 from perfguard.model.policy import Policy
+from perfguard.model.units import parse_quantity
 from perfguard.settings.limits import POLICY_KEYS, read_policy
 
 
@@ -34,6 +36,8 @@ class Settings:
     report: tuple[Path, ...] = ()
     dir: Path = Path(".npuprof")
     baselines: Path = Path("baselines")
+    keep: str = "failed"
+    keep_limit: float = 2.0 * 2**30
     steps: int = 10
     warmup: int = 3
     devices: int = 1
@@ -107,6 +111,14 @@ def _seconds(value: object) -> float:
     return seconds
 
 
+def _size(value: object) -> float:
+    with suppress(ValueError):
+        size, unit = parse_quantity(str(value))
+        if unit == "bytes" and size >= 0:
+            return size
+    raise ValueError('it must be a size such as "2GiB".')
+
+
 def _choice(value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{value!r} is not a choice. {nearest(str(value), choices)}")
@@ -137,6 +149,8 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "report": lambda value: [_path(text) for text in _texts(value)],
     "dir": _path,
     "baselines": _path,
+    "keep": lambda value: _choice(value, ("failed", "all", "none")),
+    "keep-limit": _size,
     "steps": _whole(1),
     "warmup": _whole(0),
     "devices": _whole(1),

@@ -1,0 +1,41 @@
+"""Loading and comparing captures from Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from perfguard.errors import PerfguardError
+from perfguard.gate.judge import judge
+from perfguard.loading import load_profile
+from perfguard.model.comparison import Comparison
+from perfguard.model.profile import Profile
+from perfguard.model.result import Baseline
+from perfguard.model.run import Run
+from perfguard.model.summarise import summarise
+from perfguard.registry import Registry
+
+
+def load(path: str | os.PathLike[str], *, steps: int | None = None, chip: str | None = None) -> Profile:
+    """Read a capture: a folder, a file in it, a folder of ranks or an archive.
+
+    ``steps`` splits a capture without steps evenly, and ``chip`` names the chip where the capture does not.
+    Raises PerfguardError for anything that cannot be read, or that measured nothing.
+    """
+    return load_profile(Path(path), Registry.installed(), steps=steps, chip=chip)
+
+
+def compare(base: Profile | Sequence[Profile], new: Profile | Sequence[Profile]) -> Comparison:
+    """Judge new profiles against old ones, one run each, as the pytest gate does with its default rules."""
+    return judge(
+        "compare", _runs(new, "new"), [Baseline("compare", _runs(base, "base"))], registry=Registry.installed()
+    )
+
+
+def _runs(profiles: Profile | Sequence[Profile], side: str) -> tuple[Run, ...]:
+    listed = list(profiles) if isinstance(profiles, list | tuple) else [profiles]
+    runs = tuple(summarise(profile) for profile in listed if isinstance(profile, Profile))
+    if not runs or len(runs) < len(listed):
+        raise PerfguardError(f"compare() needs one or more profiles as {side!r}. Make each with perfguard.load(path).")
+    return runs

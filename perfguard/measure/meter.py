@@ -1,0 +1,84 @@
+"""A prepared backend, with all that a process needs to take measurements from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from perfguard import processes
+from perfguard.errors import PerfguardError
+from perfguard.measure.captures import Captures
+from perfguard.measure.devices import Devices
+from perfguard.model.result import Revision
+from perfguard.protocols.backend import Backend, Plan
+from perfguard.protocols.request import Request
+from perfguard.registry import Registry
+from perfguard.settings.backend import backend_options, catalogue
+from perfguard.settings.values import Settings
+
+
+class Meter:
+    """Making one prepares the backend, so a process has one."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        backend: Backend,
+        settings: Settings,
+        *,
+        worker: int = 0,
+        device: int | None = None,
+        scratch: Path | None = None,
+    ) -> None:
+        self.registry = registry
+        self.backend = backend
+        self.settings = settings
+        self.captures = Captures(settings.dir, settings.keep_limit, scratch)
+        self.launched: Request | None = None
+        """The collection that this process runs under, where the backend launched it."""
+        self._plans: dict[object, Plan] = {}
+        with registry.blame(backend):
+            self.devices = Devices(backend.devices(), worker, device)
+            self.options = backend_options(settings, backend, self.devices.own)
+            backend.prepare(self.options)
+
+    @cached_property
+    def revision(self) -> Revision:
+        from perfguard.store.git import revision
+
+        return revision(self.settings.root)
+
+    def plan(self, settings: Settings) -> Plan:
+        """Return what the backend makes of a test's switches, and of the metrics that its limits name."""
+        needs = settings.policy.needs()
+        key = (tuple(text for text, _ in settings.switches), needs)
+        if key not in self._plans:
+            switches = catalogue(self.registry, self.backend).read(settings.switches)
+            with self.registry.blame(self.backend):
+                self._plans[key] = self.backend.plan(switches, needs)
+        return self._plans[key]
+
+    def request(self, test_id: str, settings: Settings, plan: Plan) -> Request:
+        """Return the request for one capture, with its folder made."""
+        devices = self.devices.choose(settings.devices)
+        metadata = {"test_id": test_id, "commit": self.revision.commit or "unknown"}
+        folder = self.captures.new(test_id)
+        return Request(
+            folder, plan.switches, settings.warmup, settings.steps, devices, settings.timeout, metadata=metadata
+        )
+
+    @contextmanager
+    def guard(self, request: Request, plan: Plan) -> Iterator[None]:
+        """Name the plugin behind an exception, and add the collector's last lines and the versions."""
+        try:
+            with self.registry.blame(self.backend):
+                yield
+        except PerfguardError as error:
+            raise type(error)(f"{error}{self.evidence(request, plan)}") from error.__cause__
+
+    def evidence(self, request: Request, plan: Plan) -> str:
+        """Return what a report of a failed collection should end with."""
+        versions = "".join(f", {name} {version}" for name, version in plan.versions.items())
+        return f"{processes.last_lines(request.log)}\nBackend: {self.backend.name}, {plan.identity.chip}{versions}."
