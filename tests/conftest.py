@@ -5,16 +5,18 @@ from pathlib import Path
 import pytest
 
 from support.cli import run_perfguard
+from support.projects import Project
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 @pytest.fixture(autouse=True)
-def _plain_environment(monkeypatch):
+def _plain_environment(monkeypatch, tmp_path_factory):
     """Keep the CI system that runs these tests from changing what the product does."""
     for name in ("CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("COLUMNS", "160")
+    monkeypatch.setenv("NPUPROF_LOCK_DIR", str(tmp_path_factory.getbasetemp() / "locks"))
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +32,9 @@ def cli(tmp_path, monkeypatch):
     """Runs the command line in an empty folder: ``cli("show", path).stdout``."""
     monkeypatch.chdir(tmp_path)
     return run_perfguard
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    """A small pytest project with the toy backend."""
+    return Project(pytester, monkeypatch)
