@@ -31,7 +31,8 @@ def exit_code(verdicts: Iterable[str]) -> int:
 
 def project_settings(**options: object) -> Settings:
     """Return the settings of the project around the working folder, under the options that were given."""
-    from perfguard.settings.file import find_root, read_settings
+    from perfguard.settings.file import read_settings
+    from perfguard.settings.root import find_root
     from perfguard.settings.values import ALL_KEYS
 
     given = {key.replace("_", "-"): value for key, value in options.items() if value not in (None, (), {})}

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from perfguard.cli.common import EXIT_USAGE
+from perfguard.cli.common import EXIT_USAGE, project_settings
 from perfguard.errors import PerfguardError
+
+if TYPE_CHECKING:
+    from perfguard.protocols.backend import BackendOptions
 
 _COMMANDS = (
     "ab",
@@ -55,8 +58,18 @@ class _Commands(click.Group):
 
 @click.group("perfguard", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="perfguard")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Find out whether a workload got slower on an Ascend NPU, and which operator did it.
 
     Exit codes: 0 passed or improved, 1 regressed, 2 bad usage or unreadable input, 3 could not judge.
     """
+    ctx.obj = _backend_options
+
+
+def _backend_options(name: str) -> BackendOptions:
+    """Give a plugin's command its backend's configuration, which it cannot read through the public API."""
+    from perfguard.protocols.backend import BackendOptions
+
+    settings = project_settings()
+    return BackendOptions(settings.root, settings.chip, settings.tables.get(name, {}))
