@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -99,19 +99,25 @@ def _leaders(case: Case, check: Check) -> list[OperatorPair]:
 def _of_total(case: Case, check: Check) -> Iterator[str]:
     pair = check.pair
     if check.metric == "kernel_count":
-        if gains := [f"{named(o.operator)} +{count(o.added_calls)}" for o in _leaders(case, check)]:
-            yield f"More calls: {listing(gains)}."
+        if gains := _more_calls(pair, communication=False):
+            yield f"More calls: {gains}."
     elif check.metric == "collective_count":
-        gained: Counter[str] = Counter()
-        for sign, side in ((1, pair.after), (-1, pair.before)):
-            for operator in side.operators.values():
-                gained[operator.label] += sign * round(operator.calls) * operator.communication
-        if gains := [f"{label} +{calls}" for label, calls in gained.most_common() if calls > 0]:
-            yield f"More collectives: {listing(gains)}."
+        if gains := _more_calls(pair, communication=True):
+            yield f"More collectives: {gains}."
     elif check.metric == "step_time":
         yield from _of_step_time(case, pair, check.outcome.current - check.outcome.baseline)
     elif check.metric == "device_time" and _slow_ranks(case) == [pair]:
         yield f"A slow rank: no rank but {pair.rank} has a device time past its limit."
+
+
+def _more_calls(pair: RankPair, *, communication: bool) -> str:
+    gained: dict[str, float] = defaultdict(float)
+    for sign, side in ((1, pair.after), (-1, pair.before)):
+        for operator in side.operators.values():
+            if operator.communication == communication:
+                gained[operator.label] += sign * operator.calls
+    ordered = sorted(gained.items(), key=lambda item: -item[1])
+    return listing([f"{label} +{count(calls)}" for label, calls in ordered if calls > 0])
 
 
 def _of_step_time(case: Case, pair: RankPair, added_us: float) -> Iterator[str]:
@@ -144,4 +150,4 @@ def _surroundings(case: Case) -> tuple[str, ...]:
         for name, (before, after) in case.differences.items()
         if (before and after) or name in old.environment or name in new.environment
     ]
-    return (f"A changed environment: {listing(changes)}.",) if changes else ()
+    return (f"A changed environment: {'; '.join(changes)}.",) if changes else ()

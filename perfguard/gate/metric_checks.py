@@ -79,7 +79,7 @@ def _assumed_noise(pair: RankPair, name: str, metric: Metric) -> float:
     elif metric.kind == "range":
         range_us = min(pair.before.value(name) or 0, pair.after.value(name) or 0)
         share = range_us / pair.compute_us if pair.compute_us else 1
-        noise = prior.for_operator(range_us, share, prior.for_total(duration_us, samples))
+        noise = prior.for_part(range_us, samples, share, prior.for_total(duration_us, samples))
     elif name == "step_time":
         step_us, free_us, communication_us = (pair.before.value(n) or 0 for n in (name, *_WAITS))
         noise = max(prior.for_step_time(step_us, free_us, communication_us), prior.for_total(step_us, samples))

@@ -99,7 +99,8 @@ class _OperatorJudge:
         return Check(OPERATOR_TIME, OPERATOR_TIME, "us", pair, limit, outcome, operator, per_launch)
 
     def _assumed_noise(self, operator: Operator, share: float) -> float:
-        noise = prior.for_operator(operator.launch_us, share, self._total_noise)
+        launches = operator.calls * (self._pair.sample[1] if self._pair.stepped else 1)
+        noise = prior.for_part(operator.launch_us, launches, share, self._total_noise)
         if not self._pair.stepped and operator.calls <= 1:  # Its one launch may have been a cold one.
             return max(noise, prior.for_total(operator.launch_us, 1))
         return noise

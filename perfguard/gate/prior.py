@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -21,39 +22,30 @@ _STANDARD_ERRORS = 3.1
 
 
 @dataclass(frozen=True)
-class _Band:
-    below_us: float
-    total: float
-    """A total, measured many times."""
+class _Noise:
+    often: float
+    """For a figure that a run measures many times."""
     once: float
-    """A total, measured once."""
-    operator: float
-    """One operator among many."""
+
+    def over(self, samples: float) -> float:
+        return max(self.often, self.once / math.sqrt(max(samples, 1)))
 
 
-_BANDS = (
-    _Band(BRIEF_US, total=0.10, once=0.50, operator=0.50),
-    _Band(100.0, total=0.06, once=0.30, operator=0.30),
-    _Band(1000.0, total=0.04, once=0.05, operator=0.15),
-    _Band(math.inf, total=0.03, once=0.03, operator=0.15),
-)
-
-
-def _band(duration_us: float) -> _Band:
-    return next(band for band in _BANDS if duration_us < band.below_us)
+_BANDS_US = (BRIEF_US, 100.0, 1000.0)
+_TOTALS = (_Noise(0.10, 0.50), _Noise(0.06, 0.30), _Noise(0.04, 0.06), _Noise(0.03, 0.04))
+_OPERATORS = (_Noise(0.50, 1.00), _Noise(0.30, 0.50), _Noise(0.15, 0.20), _Noise(0.15, 0.15))
 
 
 def for_total(duration_us: float, samples: float) -> float:
     """For a device time of ``duration_us`` a step or launch, of which a run has ``samples``."""
     if samples <= 1 and duration_us < BRIEF_US:
         return _COLD_LAUNCH
-    band = _band(duration_us)
-    return max(band.total, band.once / math.sqrt(max(samples, 1)))
+    return _TOTALS[bisect_right(_BANDS_US, duration_us)].over(samples)
 
 
-def for_operator(launch_us: float, share: float, total: float) -> float:
-    """For an operator. The more of the device time it is, the nearer its noise comes to that ``total``'s."""
-    own = _band(launch_us).operator
+def for_part(launch_us: float, samples: float, share: float, total: float) -> float:
+    """For an operator or range. The greater its share of the device time, the nearer it comes to the ``total``."""
+    own = _OPERATORS[bisect_right(_BANDS_US, launch_us)].over(samples)
     return max(total, min(own, total / share) if share else own)
 
 

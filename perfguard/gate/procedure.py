@@ -76,7 +76,7 @@ def centre(values: Sequence[float]) -> float:
     lowest = min(values)
     if lowest == max(values):
         return lowest
-    return math.exp(_mean([math.log(value) for value in values])) if lowest > 0 else _mean(values)
+    return math.exp(sum(map(math.log, values)) / len(values)) if lowest > 0 else _mean(values)
 
 
 def relative_change(baseline: float, current: float) -> float | None:

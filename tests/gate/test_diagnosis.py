@@ -1,0 +1,150 @@
+"""A failure names its operators, their likely cause and the line to look at."""
+
+import pytest
+
+from perfguard.gate.families import family
+from support.runs import op, rank, repeats, run, run_of, scaled
+
+MATMUL = op("MatMul", 1000, source="model.py:10")
+ATTENTION = op("FlashAttentionScore", 400, calls=2)
+
+
+@pytest.fixture
+def causes(gate):
+    """The causes of a regression, by the operator or metric of each finding."""
+
+    def causes(old, new):
+        comparison = gate(old, new, deterministic=True)
+        assert comparison.verdict == "regressed"
+        return {finding.operator or finding.metric: " ".join(finding.causes) for finding in comparison.findings}
+
+    return causes
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ({}, {"calls": 2}, "More calls: MatMul runs 2 times a step, up from 1."),
+        ({}, {"shapes": "128,64"}, "A new shape: MatMul takes 128,64, and took 64,64."),
+        ({}, {"dtypes": "FLOAT"}, "A new data type: MatMul takes FLOAT, and took FLOAT16."),
+        ({}, {"core": "AI_CPU"}, "A move to AI CPU: MatMul ran on AI_CORE in the baseline."),
+        ({"block_count": 24}, {"block_count": 8}, "Fewer cores: MatMul runs in 8 blocks, down from 24."),
+        (
+            {"counters": {"aic_mte2_ratio": 0.4, "aic_mac_ratio": 0.9}},
+            {"counters": {"aic_mte2_ratio": 0.95, "aic_mac_ratio": 0.4}},
+            "More memory-bound: MatMul's aic_mte2_ratio rose from 0.40 to 0.95.",
+        ),
+        (
+            {"block_count": 8, "counters": {"aic_mte2_ratio": 0.4}},
+            {"block_count": 8, "counters": {"aic_mte2_ratio": 0.42}},
+            "",
+        ),
+    ],
+)
+def test_a_cause_is_given_only_where_the_figures_show_it(causes, before, after, cause):
+    assert causes(run(op("MatMul", 1000, **before)), run(op("MatMul", 2000, **after)))["MatMul"] == cause
+
+
+def test_a_float32_round_trip(causes):
+    casts = op("Cast", 60), op("Cast", 80, dtypes="FLOAT")
+    found = causes(run(MATMUL), run(op("MatMul", 3000, dtypes="FLOAT"), *casts))
+    assert found["Cast"].startswith("A new data type conversion: Cast on FLOAT")
+    assert found["MatMul"].startswith("A new data type:")
+    assert found["kernel_count"] == "More calls: Cast +2."
+
+
+def test_a_new_layout_change(causes):
+    assert causes(run(MATMUL), run(MATMUL, op("TransData", 90)))["TransData"].startswith("A new layout change")
+
+
+def test_a_lost_fusion(causes):
+    found = causes(run(MATMUL, ATTENTION), run(MATMUL, op("BatchMatMul", 600, calls=4), op("SoftmaxV2", 300, calls=2)))
+    assert (
+        found["BatchMatMul"]
+        == found["SoftmaxV2"]
+        == "A lost fusion: FlashAttentionScore went from 2 calls a step to none."
+    )
+
+
+def test_another_fused_kernel_is_no_lost_fusion(causes):
+    found = causes(run(MATMUL, ATTENTION), run(MATMUL, op("PromptFlashAttention", 900, calls=2)))
+    assert found["PromptFlashAttention"] == (
+        "Another kernel: PromptFlashAttention (450 us a launch) came, and FlashAttentionScore (200 us) went."
+    )
+
+
+def test_an_operator_that_only_changed_shape_is_not_blamed_for_another(causes):
+    found = causes(run(MATMUL, op("Add", 100)), run(op("MatMul", 1000, shapes="32,128"), op("Add", 300)))
+    assert list(found) == ["device_time", "Add"]
+
+
+def test_host_bound(causes):
+    found = causes(run(MATMUL, step_time=1100, free_time=100), run(MATMUL, step_time=1600, free_time=600))
+    assert found == {
+        "step_time": "Host-bound: the time that the device stood idle rose from 100 us to 600 us, of the 500 us added."
+    }
+
+
+def test_a_slow_rank_is_named_by_those_that_wait_for_it(gate):
+    def job(*compute_us):
+        step_us = max(compute_us) + 100
+        return run_of([rank(op("MatMul", us), step_time=step_us, communication_time=step_us - us) for us in compute_us])
+
+    findings = gate(job(1000, 1000, 1000), job(1000, 1000, 1500), deterministic=True).findings
+    by_place = {(finding.metric, finding.rank): " ".join(finding.causes) for finding in findings}
+    assert "A slow rank: no rank but 2" in by_place["device_time", 2]
+    assert "the device time rose on rank 2 by 500 us" in by_place["step_time", 0]
+
+
+def test_a_changed_version_or_variable(causes):
+    old = run(MATMUL, versions={"CANN": "8.0"})
+    new = run(scaled(MATMUL, 2), versions={"CANN": "8.1", "torch": "2"}, environment={"TASK_QUEUE_ENABLE": "0"})
+    assert causes(old, new)["device_time"] == (
+        "A changed environment: CANN is 8.1 and was 8.0; TASK_QUEUE_ENABLE is 0 and was unset."
+    )
+
+
+def test_the_operators_changes_add_up_to_the_totals(gate):
+    old = repeats(5, MATMUL, ATTENTION, op("allReduce", 50, communication=True), noise=0.05, device_time=1300)
+    new = repeats(5, scaled(MATMUL, 1.5), op("Cast", 70), noise=0.05, seed=1, device_time=1550)
+    comparison = gate(old, new)
+    assert [change.operator.label for change in comparison.operators] == ["MatMul", "Cast", "FlashAttentionScore"]
+    assert sum(change.added_us for change in comparison.operators) + comparison.overlap_us[0] == pytest.approx(250)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "blamed"),
+    [
+        pytest.param({"m.py:20": 4}, {"m.py:5": 1, "m.py:21": 4}, "m.py:5", id="added above a busier line"),
+        pytest.param({"m.py:20": 1}, {"m.py:20": 1, "m.py:21": 1}, "m.py:20", id="added where the old line was"),
+        pytest.param({"m.py:20": 4, "m.py:30": 1}, {"m.py:21": 4, "m.py:31": 2}, "m.py:31", id="called more often"),
+        pytest.param({"m.py:20": 4}, {"m.py:21": 4, "other.py:20": 1}, "other.py:20", id="another file"),
+    ],
+)
+def test_a_line_is_not_blamed_for_having_moved(gate, before, after, blamed):
+    def code(lines, anchor):
+        calls = sum(lines.values())
+        return run(op("Add", 100 * calls, calls=calls, sources=lines), op("MatMul", 900, source=anchor), syncs=lines)
+
+    findings = gate(code(before, "m.py:10"), code(after, "m.py:11"), deterministic=True).findings
+    assert {finding.source for finding in findings} == {blamed}
+    assert {"sync_count", "operator_time"} <= {finding.metric for finding in findings}
+
+
+@pytest.mark.parametrize(
+    ("label", "expected"),
+    [
+        ("Cast", "cast"),
+        ("aclnnInplaceCopy_CastAiCore_Cast", "cast"),
+        ("aten::_to_copy", "cast"),
+        ("BroadcastTo", None),
+        ("trans_TransData", "layout"),
+        ("TransposeBatchMatMul", None),
+        ("Conv2DTranspose", None),
+        ("aten::_scaled_dot_product_flash_attention_for_cpu", "fused"),
+        ("AddRmsNorm", "fused"),
+        ("MatMulV2", None),
+    ],
+)
+def test_families(label, expected):
+    assert family(label) == expected
