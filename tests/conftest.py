@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import run_perfguard
-from support.projects import Project
+from support.projects import Project, preload
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -32,6 +32,16 @@ def cli(tmp_path, monkeypatch):
     """Runs the command line in an empty folder: ``cli("show", path).stdout``."""
     monkeypatch.chdir(tmp_path)
     return run_perfguard
+
+
+@pytest.fixture(scope="session")
+def _preloaded():
+    preload()
+
+
+@pytest.fixture
+def pytester(_preloaded, pytester):
+    return pytester
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Small pytest projects that use the toy backend, and readable assertions on their runs."""
 
-import functools
 import importlib
 import json
 import os
@@ -9,27 +8,37 @@ import textwrap
 from pathlib import Path
 
 import perfguard
+from perfguard.registry import Registry
 
 TESTS = Path(__file__).resolve().parents[1]
 PREAMBLE = "import os, sys, time, unittest, pytest, perfguard\nfrom support.toy import launch, sync, log\n"
 PREAMBLE += "SLOW = float(os.environ.get('SLOW', '1'))\n"
 
 
-@functools.cache
-def _preload():
+def preload():
     """pytester forgets the modules that an in-process run imported, and numpy cannot be imported twice."""
-    for name in ("pandas", "matplotlib.figure", "matplotlib.backends.backend_agg", "sqlite_utils", "support.toy"):
+    for name in (
+        "pandas",
+        "matplotlib.figure",
+        "matplotlib.backends.backend_agg",
+        "sqlite_utils",
+        "support.toy",
+        "pyarrow.csv",
+        "pyarrow.compute",
+        "filelock",
+        "psutil",
+    ):
         importlib.import_module(name)
     for module in pkgutil.walk_packages(perfguard.__path__, "perfguard."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
+    Registry.installed()
 
 
 class Project:
     """A folder with a conftest.py that brings the toy backends. Only the plugins that a test names are loaded."""
 
     def __init__(self, pytester, monkeypatch):
-        _preload()
         self.pytester = pytester
         self.path = pytester.path
         self.setenv = monkeypatch.setenv
