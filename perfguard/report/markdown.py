@@ -17,7 +17,7 @@ MOST_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
 _MOST_ROWS = 30
 _MOST_DETAILS = 10
-_MOST_LISTED = 5
+_MOST_LISTED = 4
 _MOST_OPEN = 2
 _WORDS = re.compile(r"`[^`]+`|\S+")
 _HARMLESS = re.compile(r"\(?[+\-]?[^\W_]*(?:[,'\-][^\W_]+|\.\d+)*%?\)?[.,;:]?|->")
@@ -129,7 +129,7 @@ def _evidence(result: Result) -> Iterator[str]:
         yield prose(clip(first, 600))
         if rest:
             yield _fenced([clip(line, 200) for line in rest[:12]])
-    if sentences := digest.sentences(result, _MOST_LISTED - 1):
+    if sentences := digest.sentences(result, _MOST_LISTED):
         yield _bullets(sentences)
     if causes := digest.causes(result):
         yield "**Likely cause**\n\n" + _bullets(causes[:_MOST_LISTED])
@@ -142,16 +142,13 @@ def _evidence(result: Result) -> Iterator[str]:
         yield f"**{operators_title(result, attribution)}**"
         yield _table([title.capitalize() for title in header], "<<>>>><", body)
     if facts := digest.facts(result):
-        yield _bullets([f"{label}: {text}" for label, text in facts], most=12)
+        yield _fenced([clip(f"{label}: {text}", 300) for label, text in facts[:12]])
     if (step := digest.next_step(result)) and len(step[1]) < 2000:
         yield f"{step[0]}:\n\n{_fenced([step[1]])}"
 
 
-def _bullets(items: Sequence[str], most: int = _MOST_LISTED) -> str:
-    lines = [prose(clip(item, 400)) for item in items[:most]]
-    if len(items) > most:
-        lines.append(f"and {len(items) - most:,} more")
-    return "\n".join(f"- {line}" for line in lines)
+def _bullets(items: Sequence[str]) -> str:
+    return "\n".join(f"- {prose(clip(item, 400))}" for item in items)
 
 
 def _fenced(lines: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from perfguard.model.policy import Limit, Policy
 from perfguard.model.result import Report, Result, Revision
 from perfguard.protocols.rule import Rule
 from perfguard.registry import Registry
+from perfguard.report.writing import write_reports
 from support.runs import HARDWARE, SIMULATED, TEST_ID, baseline, op, rank, recorded, run, run_of, scaled
 
 MARKER = "the marker at tests/test_model.py:12"
@@ -154,3 +155,9 @@ def example(name):
         return _hostile()
     new, old, options = _CASES[name]()
     return judged(new, old, test_id=f"tests/test_model.py::test_{name}", **options)
+
+
+def written(path, *results):
+    """Write a report of some results, and return its path."""
+    assert write_reports(report_of(*results), [path], path.parent, registry()) == []
+    return path

@@ -30,6 +30,10 @@ class Link:
     remark: str = ""
 
 
+def _kept(result: Result) -> list[Path]:
+    return [Path(path) for path in result.captures if os.access(path, os.R_OK)]
+
+
 class Captures:
     """Give it the results worst first: only the first few get a timeline made for them."""
 
@@ -38,14 +42,15 @@ class Captures:
         self._traces_left = _MOST_TRACES
 
     def links(self, result: Result) -> list[Link]:
+        kept = _kept(result)
         return [
-            Link(plain(path), self._href(path)) if os.path.exists(path) else Link(plain(path), remark="no longer there")  # noqa: PTH110
+            Link(plain(path), self._href(path)) if path in kept else Link(plain(path), remark="no longer there")
             for path in map(Path, result.captures)
         ]
 
     def trace(self, result: Result) -> Link | None:
         """Link the profiler's own timeline, or else put one made from the capture's tasks into the page."""
-        kept = [Path(path) for path in result.captures if os.path.exists(path)]  # noqa: PTH110
+        kept = _kept(result)
         if own := next(filter(None, map(find_trace, kept)), None):
             return Link(plain(own.name), self._href(own), own.name)
         if not kept or result.verdict == "error" or not self._traces_left:

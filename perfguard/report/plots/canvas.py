@@ -181,6 +181,11 @@ class Canvas:
         layout = f"{'+' if signed else ''},.{digits}f"
         axis.set_ticks([tick * scale for tick in ticks if low <= tick * scale <= high])
         axis.set_major_formatter(FuncFormatter(lambda at, _: f"{at / scale:{layout}}{suffix}" if at else "0"))
+        if axis is axis.axes.yaxis:
+            widest_in = max(self.width_in(f"{tick:{layout}}{suffix}", 10) for tick in (ticks[0], ticks[-1]))
+            box = axis.axes.get_position()
+            left = min(_MARGIN_IN + widest_in + 0.1, _WIDEST_LABEL_IN) / WIDTH_IN
+            axis.axes.set_position((left, box.y0, box.x1 - left, box.height))
 
     def width_in(self, text: str, size: float, *, bold: bool = False) -> float:
         shown, font = self._legible(shorten(text, 300), size, bold)

@@ -99,7 +99,8 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     about: dict[str, list[str]] = defaultdict(list)
     for result in results:
         comparison = result.comparison
-        said = [f"{result.verdict}: {plain_lines(comparison.reason)[0]}"] if comparison.reason else []
+        reason = "" if result.accepted else plain_lines(comparison.reason or "")[0]
+        said = [f"{result.verdict}: {reason}"] if reason else []
         if result.verdict != "incomparable":
             changed = (digest.difference(name, *pair) for name, pair in comparison.differences.items())
             said += [f"differs from the baseline: {text}" for text in changed]
