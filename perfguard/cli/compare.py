@@ -45,9 +45,7 @@ def _limits(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -
 @click.option("--report", multiple=True, metavar="PATH", help="Write a .json, .html or .md report.")
 @click.option("--plots", type=click.Path(file_okay=False, path_type=Path), help="Draw a regression in this folder.")
 @json_option
-@click.pass_context
 def compare(
-    ctx: click.Context,
     captures: tuple[Path, ...],
     bases: tuple[Path, ...],
     news: tuple[Path, ...],
@@ -92,7 +90,7 @@ def compare(
     problems = write_reports(report, paths, settings.dir, registry)
     for problem in problems:
         click.echo(f"Error: {problem}", err=True)
-    ctx.exit(exit_code([result.verdict]) or (EXIT_USAGE if problems else 0))
+    click.get_current_context().exit(exit_code([result.verdict]) or (EXIT_USAGE if problems else 0))
 
 
 def _load(paths: Sequence[Path], registry: Registry, steps: int | None, chip: str | None) -> dict[Path, Run]:

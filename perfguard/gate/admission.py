@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from perfguard.gate.pairs import is_finite
 from perfguard.gate.wording import count, listing
 from perfguard.model.identity import UNKNOWN
 from perfguard.model.result import Baseline
@@ -35,18 +36,16 @@ def defect(runs: Sequence[Run], side: str) -> str | None:
     for number, run in enumerate(runs, 1):
         which = f"The {side} run" if len(runs) == 1 else f"{side.capitalize()} run {number}"
         if run.gaps:
-            return f"{which} is partial: {listing([gap.rstrip('.') for gap in run.gaps])}. Measure it again."
+            return f"{which} is partial: {'; '.join(gap.rstrip('.') for gap in run.gaps)}. Measure it again."
         idle = [str(rank) for rank, figures in run.ranks.items() if not figures.operators]
         if len(idle) == len(run.ranks):
             return f"{which} has no kernels. Check that the workload runs on the device while it is profiled."
         if idle or len(run.ranks) < run.identity.ranks:
             lacking = f"rank {listing(idle)}" if idle else f"{run.identity.ranks - len(run.ranks)} of its ranks"
             return f"{which} has no kernels on {lacking}. Measure it again."
-        if not all(math.isfinite(v) for rank in run.ranks.values() for m in rank.metrics.values() for v in m.values):
-            names = {
-                n for r in run.ranks.values() for n, m in r.metrics.items() if not all(map(math.isfinite, m.values))
-            }
-            return f"{which} has a {listing(sorted(names))} that is not a finite number. Measure it again."
+        metrics = [(name, metric) for rank in run.ranks.values() for name, metric in rank.metrics.items()]
+        if broken := sorted({name for name, metric in metrics if metric.kind != "table" and not is_finite(metric)}):
+            return f"{which} has a {listing(broken)} that is not a finite number. Measure it again."
         if differing := _conflicts(runs[0], run) | _stepping(runs[0], run):
             return f"{which} is not like run 1: {_describe(differing, 'run 1')}. Measure all runs in the same way."
     known = [run for run in runs if run.identity.chip != UNKNOWN]

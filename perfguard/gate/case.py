@@ -64,7 +64,7 @@ class Case(Evidence):
         """Every gated figure of every rank."""
         alpha = min(_TEST_ALPHA, max(_SUITE_ALPHA / max(self.suite_size, 1), _LEAST_ALPHA)) / len(self.pairs)
         terms = Terms(alpha, self.deterministic, self.final)
-        checks = []
+        checks: list[Check] = []
         for pair in self.compared:
             checks += check_metrics(pair, self.policy, terms, simulated=self.simulated).values()
             checks += check_operators(pair, self.policy, terms)

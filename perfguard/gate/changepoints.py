@@ -20,6 +20,8 @@ _SHORTEST = 5
 _SHORTEST_AT_AN_END = 3
 """So that a slowdown shows after three commits. Fewer could be a broken night or two."""
 _PENALTY = 6
+_NEAR = 3
+"""Standard deviations."""
 _LEAST_NOISE = 1e-4
 _MOST_CORRELATION = 0.9
 
@@ -124,14 +126,24 @@ def _partition(levels: Floats, penalty: float) -> list[int]:
 
 
 def _merged(levels: Floats, edges: list[int], least: float) -> list[int]:
-    """Join the closest neighbours until all segments' medians differ by ``least``."""
+    """Join closest neighbours until all segments' medians differ by ``least``, and none is ragged."""
+    spread = max(_noise(levels), _LEAST_NOISE)
+
+    def describe(start: int, end: int) -> tuple[float, bool]:
+        """Return the median, and whether too few values lie near it: a bad week of the machine's, and no level."""
+        middle = float(np.median(levels[start:end]))
+        near = int((np.abs(levels[start:end] - middle) <= _NEAR * spread).sum())
+        needed = _SHORTEST_AT_AN_END if start == 0 or end == len(levels) else _SHORTEST
+        return middle, end - start < 2 * _SHORTEST and near < needed
+
     edges = list(edges)
-    medians = [float(np.median(levels[start:end])) for start, end in pairwise(edges)]
-    while len(medians) > 1:
-        gaps = np.abs(np.diff(medians))
-        closest = int(gaps.argmin())
-        if gaps[closest] >= least:
-            break
-        del edges[closest + 1]
-        medians[closest : closest + 2] = [float(np.median(levels[edges[closest] : edges[closest + 1]]))]
+    segments = [describe(start, end) for start, end in pairwise(edges)]
+    while weak := [
+        (abs(new - old), index)
+        for index, ((old, old_ragged), (new, new_ragged)) in enumerate(pairwise(segments))
+        if abs(new - old) < least or old_ragged or new_ragged
+    ]:
+        _, index = min(weak)
+        del edges[index + 1]
+        segments[index : index + 2] = [describe(edges[index], edges[index + 1])]
     return edges

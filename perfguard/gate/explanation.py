@@ -77,10 +77,9 @@ def contributors(case: Case, check: Check) -> Iterator[Finding]:
         message = (
             f"{named(operator.operator)}{case.place(pair.rank)} {text}, as device_time passed its limit of {limit}."
         )
-        figures = {"baseline": before, "current": after, "change": relative_change(before, after)}
-        yield about(
-            case, pair, operator, Finding(OPERATOR_TIME, unit="us", message=message, rule=check.rule, **figures)
-        )
+        change = relative_change(before, after)
+        found = Finding(OPERATOR_TIME, baseline=before, current=after, unit="us", change=change, message=message)
+        yield about(case, pair, operator, found)
 
 
 def _leaders(case: Case, check: Check) -> list[OperatorPair]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from statistics import median
+from typing import Any
 
 from perfguard.gate.procedure import centre
 from perfguard.model.run import Metric, Operator, Rank
@@ -17,6 +19,10 @@ def matches(operator: Operator, pattern: str) -> bool:
     return any(text and fnmatchcase(text, pattern) for text in (operator.type, operator.name, operator.core))
 
 
+def is_finite(metric: Metric) -> bool:
+    return all(map(math.isfinite, metric.values))
+
+
 class Side:
     """One rank in each run of the baseline, or of the current code."""
 
@@ -25,9 +31,12 @@ class Side:
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        """The metrics that every run has, as the first has them."""
-        first = self.runs[0].metrics if self.runs else {}
-        return {name: metric for name, metric in first.items() if all(name in run.metrics for run in self.runs)}
+        """The metrics that every run has a number for, as the first has them."""
+        return {
+            name: metric
+            for name, metric in (self.runs[0].metrics.items() if self.runs else ())
+            if all(name in run.metrics and is_finite(run.metrics[name]) for run in self.runs)
+        }
 
     @cached_property
     def operators(self) -> dict[str, Operator]:
@@ -42,7 +51,7 @@ class Side:
 
     def _typical(self, operators: list[Operator]) -> Operator:
         absent = [0.0] * (len(self.runs) - len(operators))
-        figures = {
+        figures: dict[str, Any] = {
             "time_us": centre([operator.time_us for operator in operators] + absent),
             "calls": median([operator.calls for operator in operators] + absent),
             "launch_us": centre([operator.launch_us for operator in operators]),

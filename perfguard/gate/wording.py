@@ -9,6 +9,7 @@ from perfguard.model.run import Operator
 from perfguard.model.units import format_quantity
 
 _MOST_LISTED = 4
+_MANIFOLD = 9
 
 
 def percent(fraction: float) -> str:
@@ -49,7 +50,9 @@ def movement(baseline: float, current: float, change: float | None, unit: str) -
     """Write ``rose 8%, from 1 ms to 1.08 ms``."""
     span = f"from {format_quantity(baseline, unit)} to {format_quantity(current, unit)}"
     verb = "rose" if current > baseline else "fell"
-    return f"{verb} {span}" if change is None else f"{verb} {percent(change)}, {span}"
+    if change is None:
+        return f"{verb} {span}"
+    return f"{verb} {f'{change + 1:,.0f}-fold' if change >= _MANIFOLD else percent(change)}, {span}"
 
 
 def sentence(check: Check, place: str) -> str:

@@ -206,6 +206,10 @@ class TestWithoutSteps:
         assert comparison.verdict == "inconclusive"
         assert comparison.reason.startswith("50% of the device time is in operators that the baseline lacks")
 
+    @pytest.mark.parametrize(("syncs", "verdict"), [(20, "passed"), (706, "regressed")])
+    def test_only_syncs_that_come_with_the_launches_are_new(self, gate, syncs, verdict):
+        assert gate(*(self.loop("Mul", 10, 700, sync_count=number) for number in (6, syncs))).verdict == verdict
+
     def test_the_span_of_the_capture_is_not_gated(self, gate):
         assert gate(*(self.loop("Mul", 10, 700, step_time=us) for us in (1e4, 9e6))).verdict == "passed"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from perfguard.gate.case import Case
 from perfguard.gate.explanation import about, contributors, finding
@@ -12,8 +13,7 @@ from perfguard.gate.wording import count, movement, named
 from perfguard.model.comparison import Finding
 from perfguard.protocols.rule import Evidence, Rule
 
-_LEAST_SYNCS = 0.01
-"""Below this, two counts differ by rounding."""
+_NOTABLE_SHARE = 0.01
 
 
 class ToleranceRule(Rule):
@@ -44,22 +44,29 @@ class HostSyncRule(Rule):
                 continue
             old, new = pair.before.values(self.name), pair.after.values(self.name)
             change = relative_change(before, after)
-            figures = {"rank": pair.rank, "baseline": before, "current": after, "change": change}
+            found = Finding(self.name, rank=pair.rank, baseline=before, current=after, unit="count", change=change)
             text = f"{self.name}{case.place(pair.rank)} {movement(before, after, None, 'count')}"
-            if min(new) > max(old) + _LEAST_SYNCS:
-                source = sync_source(case, pair)
+            least = _rounds_of_work(pair) / 2
+            if min(new) >= max(old) + least:
+                source = case.diagnoses[pair.rank].lines.grown(pair.before.runs[-1].syncs, pair.after.runs[0].syncs)
                 cause = f"A new host sync: the host stops to wait for the device{f' at {source}' if source else ''}."
                 message = f"{text}, and no new host sync is allowed (the default)."
-                yield Finding(
-                    self.name, unit="count", limit=0.0, source=source, message=message, causes=(cause,), **figures
-                )
-            elif max(new) < min(old) - _LEAST_SYNCS:
-                yield Finding(self.name, unit="count", message=f"{text}.", verdict="improved", **figures)
+                yield replace(found, limit=0.0, source=source, message=message, causes=(cause,))
+            elif max(new) <= min(old) - least:
+                yield replace(found, message=f"{text}.", verdict="improved")
 
 
-def sync_source(case: Case, pair: RankPair) -> str | None:
-    """Return the line whose syncs grew most."""
-    return case.diagnoses[pair.rank].lines.grown(pair.before.runs[-1].syncs, pair.after.runs[0].syncs)
+def _rounds_of_work(pair: RankPair) -> float:
+    """Return how often the work repeats within what ``sync_count`` covers.
+
+    Syncs that are only counted over a whole capture include those of its set-up. One that is part of the work comes
+    about as often as the rarest operator of any weight.
+    """
+    run = pair.after.runs[0]
+    if run.syncs or len(run.metrics["sync_count"].values) == len(run.steps):
+        return 1
+    least_us = _NOTABLE_SHARE * sum(operator.time_us for operator in run.operators.values())
+    return max(1, min((o.calls for o in run.operators.values() if o.time_us >= least_us), default=1))
 
 
 class AiCpuRule(Rule):
