@@ -21,13 +21,14 @@ _QUERY_ROW = re.compile(r"\d\d:\d\d:\d\d\S*[ \t]+(\d+)[ \t]+(\d+)")
 
 
 def discard_failed_exports(request: Request) -> None:
-    """Delete what the export after a launch left half done, so that it is made again."""
-    printed = request.log.read_text(encoding="utf-8", errors="replace")
-    for section in printed.split("Start export data in ")[1:]:
-        if _needed_part(request) in _failed_parts(section):
-            for capture in folder.captures(request.folder):
-                if section.startswith(capture.name):
-                    _discard_outputs(capture)
+    """Delete what the export after a launch did not finish, so that it is made again."""
+    sections = request.log.read_text(encoding="utf-8", errors="replace").split("Start export data in ")[1:]
+    whole = [
+        text for text in sections if "Export all data" in text and _needed_part(request) not in _failed_parts(text)
+    ]
+    for capture in folder.captures(request.folder):
+        if not any(text.startswith(capture.name) for text in whole):
+            _discard_outputs(capture)
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ TASK_SWITCHES = (
         "instr-profiling",
         "Instruction timeline. It has no kernel times, so it serves `perfguard collect` with `task-time=off`",
         needs={"ascendcl": "off"},
-        excludes=("task-time", "ai-core", "ascendcl", "runtime-api", "model-execution", "hccl", "aicpu", "l2"),
+        excludes=("task-time", "ai-core", "runtime-api", "model-execution", "hccl", "aicpu", "l2"),
         chips=("A2", "A3", "950"),
     ),
     _number("instr-profiling-freq", "Cycles between samples", 300, 30000, needs="instr-profiling", chips=("A2", "A3")),

@@ -1,0 +1,152 @@
+"""Each backend, from collection to verdict."""
+
+import json
+
+import pytest
+
+BACKENDS = ["msprof", "msprof-dynamic", "pyacl"]
+
+TESTS = """
+    SLOWER = float(os.environ.get("SLOWER", 1))
+
+    @pytest.fixture
+    def ready():
+        device.launch("SetUp", 9000)
+
+    @pytest.mark.npu_profile
+    def test_body():
+        device.launch("MatMul", 2000 * SLOWER, shapes="512,512;512,512")
+        device.launch("Add", 300)
+
+    @pytest.mark.parametrize("name", ["a b/'$é"])
+    def test_loop(npu_profile, ready, name):
+        for step in npu_profile.steps():
+            device.launch("Softmax", 5000 if step < 2 else 1000)
+            with npu_profile.exclude():
+                device.launch("Flush", 700 * SLOWER)
+        device.launch("CleanUp", 100)
+
+    def test_program(npu_profile):
+        npu_profile.command([sys.executable, "program.py"])
+"""
+PROGRAM = """
+    device.launch("Load", 9000)
+    for step in range(8):
+        device.launch("Conv2D", 5000 if step < 2 else 1500)
+        perfguard.current().step()
+"""
+LOOP = "test_loop[a b/'$\\xe9]"
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_slower_kernel_fails_its_own_test_alone(project, cann, monkeypatch, backend):
+    project.tests(TESTS)
+    project.program(PROGRAM)
+    first = project.run(backend, "--npuprof=aicore", "--npuprof-update")
+    assert first.status == 0, first.output
+
+    [file] = project.path.glob(f"baselines/{backend}-910B2/*.json")
+    stored = json.dumps(json.loads(file.read_text()))
+    assert all(word in stored for word in ("MatMul", "Softmax", "Conv2D", "PipeUtilization", "8.5.0", "24.1.1"))
+    assert not any(word in stored for word in ("SetUp", "Flush", "CleanUp", "Load"))
+
+    monkeypatch.setenv("SLOWER", "1.3")
+    second = project.run(backend, "--npuprof=aicore")
+    assert second.verdicts == {"test_body": "regressed", LOOP: "passed", "test_program": "passed"}, second.output
+    assert second.status == 1
+    finding = next(finding for finding in second.tests["test_body"]["findings"] if finding["operator"])
+    assert finding["operator"] == "MatMul"
+    assert (finding["baseline"], finding["current"]) == pytest.approx((2000, 2600), rel=0.01)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_switches_reach_the_collector_and_those_that_cannot_are_named(project, cann, backend):
+    project.tests("""
+        @pytest.mark.npu_profile(budget={"device_time": "1.1ms"})
+        def test_plain():
+            device.launch("Add", 1000)
+
+        @pytest.mark.npu_profile(switches="aic-metrics=Memory,l2,sys-hardware-mem-freq=20,host-sys=mem+cpu,stacks")
+        def test_counters():
+            device.launch("Add", 1000)
+
+        @pytest.mark.npu_profile(switches="task-time=l0,type=db", budget={"device_time": "0.9ms"})
+        def test_database():
+            device.launch("Add", 1000)
+    """)
+    outcome = project.measure(backend, "--npuprof-keep=all")
+    expected = {"test_plain": "passed", "test_counters": "passed", "test_database": "regressed"}
+    assert outcome.verdicts == expected, outcome.output
+    assert "with-stack was not collected" in outcome.said("test_counters")
+
+    def options(name):
+        sample = next(project.path.glob(f".npuprof/captures/*{name}*/*/PROF_*/host/sample.json"))
+        return json.loads(sample.read_text())["options"]
+
+    asked = {"ai-core": "on", "aic-metrics": "Memory", "l2": "on", "sys-hardware-mem-freq": "20", "host-sys": "cpu,mem"}
+    assert asked.items() <= options("test_counters").items()
+    assert options("test_plain")["ai-core"] == "off"
+    assert options("test_database")["task-time"] == "l0"
+    assert list(project.path.glob(".npuprof/captures/*test_database*/*/PROF_*/msprof_*.db"))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_job_of_two_ranks_is_gated_on_both_and_a_lost_device_is_an_error(project, cann, backend):
+    cann.configure(devices=3, processes=[[0, 4_000_001, "trainer"]], fail={"lose-device": "aicpu"})
+    project.program(
+        """
+        import subprocess
+        if "RANK" not in os.environ:
+            device.runtime.init()  # As a launcher that only asks the runtime how many devices there are.
+            ranks = [subprocess.Popen([sys.executable, __file__], env={**os.environ, "RANK": n}) for n in "01"]
+            sys.exit(max(rank.wait() for rank in ranks))
+        device.use(int(os.environ["RANK"]))
+        for _ in perfguard.current().steps():
+            device.launch("MatMul", 1000 * device.runtime.device)
+        """
+    )
+    project.tests("""
+        @pytest.mark.npu_profile(devices=2, budget={"device_time": "1.5ms"})
+        def test_whole(npu_profile):
+            npu_profile.command([sys.executable, "program.py"])
+
+        @pytest.mark.npu_profile(devices=2, switches="aicpu")
+        def test_partial(npu_profile):
+            npu_profile.command([sys.executable, "program.py"])
+    """)
+    outcome = project.measure(backend)
+    assert outcome.verdicts == {"test_whole": "regressed", "test_partial": "error"}, outcome.output
+    # Device 0 is taken, so the job ran on 1 and 2, and only its second rank is over the budget.
+    assert [
+        (finding["rank"], round(finding["current"], -2)) for finding in outcome.tests["test_whole"]["findings"]
+    ] == [(1, 2000)]
+
+
+@pytest.mark.parametrize(("backend", "release"), [("msprof", "2023"), ("msprof", "2024"), ("msprof-dynamic", "2023")])
+def test_an_old_stack_is_exported_one_iteration_at_a_time(project, cann, backend, release):
+    cann.configure(release=release)
+    project.tests("""
+        @pytest.mark.npu_profile(budget={"device_time": "1us"})
+        def test_graph(npu_profile):
+            for step in npu_profile.steps():
+                device.run_model(1, [("Conv2D", 9000 if step == 0 else 1000)])
+                device.run_model(2, [("Relu", 200)])
+    """)
+    outcome = project.measure(backend)
+    assert outcome.verdicts == {"test_graph": "regressed"}, outcome.output
+    assert outcome.tests["test_graph"]["findings"][0]["current"] == pytest.approx(1200, rel=0.01)
+
+
+def test_workers_share_the_devices_out(project, cann):
+    pytest.importorskip("xdist")
+    cann.configure(devices=2)
+    project.tests("""
+        @pytest.mark.npu_profile
+        @pytest.mark.parametrize("number", range(4))
+        def test_add(number):
+            device.launch("Add", 500)
+            Path(f"{os.environ['PYTEST_XDIST_WORKER']}-on-{device.runtime.device}").touch()
+    """)
+    outcome = project.measure("msprof-dynamic", "-pxdist.plugin", "-n2")
+    assert list(outcome.verdicts.values()) == ["passed"] * 4, outcome.output
+    assert sorted(path.name for path in project.path.glob("gw*")) == ["gw0-on-0", "gw1-on-1"]
