@@ -36,7 +36,7 @@ _JUMPS = np.array(
         for raised in ((), ("vector", "row_cycles"), ("ragged_cycles",))
     ]
 )
-"""A pipe that hides behind the others has no slope, so a second search starts with the vector unit in front."""
+"""A pipe that hides behind the others has no slope, so further searches start with the vector unit in front."""
 _STEP = 1e-5
 _ITERATIONS = 40
 

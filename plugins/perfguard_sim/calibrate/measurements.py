@@ -78,6 +78,6 @@ def _read_capture(path: Path, chip: str | None, chips: dict[str, Chip]) -> Readi
     columns = [column for column in _SIGNATURE if column in tasks]
     groups = tasks.groupby(columns, dropna=False, observed=True)["duration_ns"].agg(["median", "size"])
     for signature, median_ns, count in groups.itertuples():
-        row = {column: cell for column, cell in zip(columns, signature, strict=True) if isinstance(cell, str)}
+        row = {column: cell if isinstance(cell, str) else "" for column, cell in zip(columns, signature, strict=True)}
         reading.add(path.name, f"{path}, {row.get('type')}", row, median_ns / 1000, int(count))
     return reading

@@ -46,7 +46,7 @@ def text(outcome: Outcome, output: Path, plot: Path, root: Path) -> str:
     if unknown := sorted({m.kernel.type for m in outcome.measurements if work_of(m.kernel).kind == UNKNOWN}):
         notes.append(f"Fitted by their bytes alone, because their work is not known: {', '.join(unknown)}.")
     if score(outcome.measurements, outcome.held_out_us).median > score(outcome.measurements, outcome.before_us).median:
-        notes.append("On shapes that it has not seen, this fit is no better than the constants it started from.")
+        notes.append("On shapes that it has not seen, this fit does worse than the constants it started from.")
     setting = f"    calibration = {json.dumps(os.path.relpath(output, root), ensure_ascii=False)}"
     ending = [f"Wrote {output} and {plot}. To use it, add to pyproject.toml:", "", "    [tool.perfguard.sim]", setting]
     return "\n".join([*lines, "", *notes, *ending])

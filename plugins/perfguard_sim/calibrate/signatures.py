@@ -24,6 +24,8 @@ def kernel_of(row: Mapping[str, str]) -> Kernel:
     inputs, outputs = _tensors(row, "input"), _tensors(row, "output")
     if not row.get("type") or not (inputs or outputs):
         raise UnusableError("without a type or shapes")
+    if "output_shapes" not in row and "output_dtypes" not in row:
+        raise UnusableError("without output shapes")
     if "topk" in row:
         raise UnusableError("that time a whole expert layer")
     kernel = Kernel(row["type"], inputs, outputs, aicpu=row.get("core") == "AI_CPU")

@@ -23,7 +23,7 @@ _BITS = {
     **dict.fromkeys(("INT4",), 4),
     **dict.fromkeys(("BOOL", "INT8", "UINT8", "HIFLOAT8", "FLOAT8_E4M3FN", "FLOAT8_E5M2", "FLOAT8_E8M0"), 8),
     **dict.fromkeys(("FLOAT16", "BF16", "BFLOAT16", "INT16", "UINT16"), 16),
-    **dict.fromkeys(("DOUBLE", "INT64", "UINT64", "COMPLEX64"), 64),
+    **dict.fromkeys(("DOUBLE", "FLOAT64", "INT64", "UINT64", "COMPLEX64"), 64),
     "COMPLEX128": 128,
 }
 

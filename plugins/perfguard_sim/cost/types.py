@@ -34,9 +34,9 @@ _MEMBERS = {
         Sign Silu SiluGrad Sin Sinh SmoothL1Loss SmoothL1LossGrad Softplus SoftplusGrad Sqrt Square Sub SwiGlu
         SwiGluGrad Swish SwishGrad Tan Tanh TanhGrad TensorMove Threshold Tril Triu Trunc Xlogy""",
     "fill": """
-        AtomicAddrClean DropOutGenMask DSAGenBitMask DSARandomNormal DSARandomUniform Eye Fill Fills LinSpace MemSet
-        NPUAllocFloatStatus NPUClearFloatStatus NPUGetFloatStatus OneHot OnesLike Range StatelessBernoulli
-        StatelessRandomNormal StatelessRandomUniform StatelessRandperm ZerosLike""",
+        AtomicAddrClean DropOutGenMask DSAGenBitMask DSARandomNormal DSARandomUniform DSAStatelessGenBitMask Eye Fill
+        Fills LinSpace MemSet NPUAllocFloatStatus NPUClearFloatStatus NPUGetFloatStatus OneHot OnesLike Range
+        StatelessBernoulli StatelessRandomNormal StatelessRandomUniform StatelessRandperm ZerosLike""",
     "layout": """
         AsStrided BroadcastTo Concat ConfusionTranspose Im2col Col2im MirrorPad Pack Pad PadV3Grad RepeatInterleave
         Reverse Roll Slice Split SplitV StridedSlice StridedSliceGrad Tile TransData Transpose TransposeNOD Unpack

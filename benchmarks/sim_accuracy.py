@@ -1,0 +1,108 @@
+"""The cost model's error on real kernels, beside a plain roofline and the vendor's formula on the same rows.
+
+    python benchmarks/sim_accuracy.py DATA
+
+DATA holds the public measurements that docs/calibration.md lists, under the names in SOURCES. Every prediction comes
+from a fit that started from neutral constants and never saw the shape, or the model, that it predicts.
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+from perfguard_sim.calibrate.fit import fit
+from perfguard_sim.calibrate.holdout import GROUPS, group_of, predict, predict_held_out, score
+from perfguard_sim.calibrate.measurements import read_measurements
+from perfguard_sim.cost.calibration import Calibration
+from perfguard_sim.cost.chips import known_chips
+from perfguard_sim.cost.formula import demand_of
+from perfguard_sim.cost.work import work_of
+
+SOURCES = {
+    "A2": {
+        "profiles/calib-910b-tables": "910B2",
+        "profiles/torch-cnn-level1": "910B2",
+        "profiles/torch-nested-prof": "910B3",
+        "profiles/torch-qwen3-4rank": "910B4",
+    },
+    "910A": {"kernels": "910B"},
+}
+MODELS = {
+    "torch-cnn": "AlexNet",
+    "torch-nested": "MLP",
+    "torch-qwen3": "Qwen3",
+    "bert": "BERT",
+    "deepfm": "DeepFM",
+    "inception": "InceptionV3",
+    "resnet": "ResNet-50",
+    "vit": "ViT",
+    "yolo": "YOLOv5",
+}
+
+
+def limits_us(measurement):
+    """Return the time at peak arithmetic, and at nominal memory speed."""
+    demand = demand_of(work_of(measurement.kernel), measurement.chip)
+    return demand.cube_us or demand.vector_us, demand.read_us + demand.write_us
+
+
+def roofline(measurement):
+    return max(limits_us(measurement))
+
+
+def vendor(measurement):
+    """The formula of Ascend/msmodeling's tensor_cast, on our counts of flops and bytes."""
+    compute_us, memory_us = limits_us(measurement)
+    return max(compute_us / 0.7, memory_us / 0.6) + (2 if group_of(measurement) == "other" else 5)
+
+
+def model_of(measurement):
+    """Return the model that ran the kernel, or None for a row of a sweep."""
+    return next((name for prefix, name in MODELS.items() if measurement.source.startswith(prefix)), None)
+
+
+def scores(pairs):
+    """Score perfguard, the vendor's formula and the roofline on (measurement, prediction) pairs."""
+    measurements, predicted = zip(*pairs, strict=True)
+    others = ([formula(m) for m in measurements] for formula in (vendor, roofline))
+    return [score(measurements, times_us) for times_us in (predicted, *others)]
+
+
+def print_table(title, first_columns, groups, *, totals):
+    names = ["perfguard", "Vendor", "Roofline"]
+    headings = [*first_columns, "Rows", *names, *([f"Total: {name}" for name in names] if totals else [])]
+    print(f"\n{title}\n\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
+    for key, pairs in groups.items():
+        found = scores(pairs)
+        cells = [*key, f"{len(pairs):,}", *(f"{s.median:.1%} ({s.p90:.0%})" for s in found)]
+        if totals:  # Over several models, errors would cancel.
+            cells += ["" if "all" in key else f"{s.total:+.0%}" for s in found]
+        print(f"| {' | '.join(cells)} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    by_shape, by_model = defaultdict(list), {}
+    for family, sources in SOURCES.items():
+        neutral = Calibration(family, (), {})
+        readings = [read_measurements(data / path, chip, known_chips()) for path, chip in sources.items()]
+        measurements = [measurement for reading in readings for measurement in reading.measurements]
+        pairs = list(zip(measurements, predict_held_out(measurements, neutral), strict=True))
+        for measurement, predicted_us in sorted(pairs, key=lambda p: (p[0].chip.name, GROUPS.index(group_of(p[0])))):
+            by_shape[measurement.chip.name, group_of(measurement)].append((measurement, predicted_us))
+        unseen = []
+        for model in dict.fromkeys(filter(None, map(model_of, measurements))):
+            without = fit([m for m in measurements if model_of(m) != model], neutral)
+            pairs = [(m, predict(m, without)) for m in measurements if model_of(m) == model]
+            by_model[pairs[0][0].chip.name, model] = pairs
+            unseen += pairs
+        by_model[f"{family} family", "all"] = unseen
+    print("Median error of a kernel's time, and in brackets the 90th percentile.")
+    print_table("Shapes held out of the fit (5 folds)", ["Chip", "Kernels"], by_shape, totals=False)
+    print_table("A model held out of the fit", ["Chip", "Model"], by_model, totals=True)
+
+
+if __name__ == "__main__":
+    main()
