@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 from perfguard.model.comparison import Finding, MetricChange, OperatorChange
 from perfguard.model.result import Result
-from perfguard.model.run import Operator
+from perfguard.model.run import RANGE_PREFIX, Operator
 
+_KERNEL_METRICS = ("device_time", "operator_time", "kernel_count", "aicpu_count")
 _MOST_ADDED = 6
 _MOST_SAVED = 3
 _VISIBLE_SHARE = 0.01
@@ -41,12 +42,21 @@ class Attribution:
         return round(added_us, 3 - math.floor(math.log10(largest))) or 0.0
 
 
-def subjects(result: Result) -> tuple[Finding, ...]:
-    """Return the findings that the verdict is about."""
+def subjects(result: Result) -> list[Finding]:
+    """Return the findings that the verdict is about, worst first, less a step time that only follows its kernels."""
     comparison = result.comparison
-    if result.verdict == "improved":
-        return comparison.improvements
-    return comparison.findings or comparison.doubts
+    found = comparison.improvements if result.verdict == "improved" else comparison.findings or comparison.doubts
+    on_device = {finding.rank: _moved(finding) for finding in found if finding.metric == "device_time"}
+
+    def follows(finding: Finding) -> bool:
+        moved_us = _moved(finding) if finding.metric == "step_time" else 0
+        return abs(moved_us - on_device.get(finding.rank, 0)) < 0.2 * abs(moved_us)
+
+    return [finding for finding in found if not follows(finding)]
+
+
+def _moved(finding: Finding) -> float:
+    return 0 if finding.current is None or finding.baseline is None else finding.current - finding.baseline
 
 
 def focus_rank(result: Result) -> int:
@@ -84,6 +94,20 @@ def has_moved(change: OperatorChange) -> bool:
     return abs(change.added_us) > _ROUNDING * change.operator.time_us
 
 
+def is_about_kernels(finding: Finding) -> bool:
+    return bool(finding.operator) or finding.metric in _KERNEL_METRICS or finding.metric.startswith(RANGE_PREFIX)
+
+
+def _operators_matter(result: Result, rank: int) -> bool:
+    """Beside a finding about memory or waiting, a list of operators that moved by noise would only mislead."""
+    time = metric_change(result, "device_time", rank)
+    return (
+        result.comparison.simulated
+        or any(is_about_kernels(finding) and finding.baseline is not None for finding in subjects(result))
+        or bool(time and abs(time.change or 0) > (time.limit or 0))
+    )
+
+
 def _paired(changes: list[OperatorChange]) -> list[OperatorChange]:
     """Join an operator that came with the one of its type that went, so that a row shows what the swap added."""
     likenesses: list[Callable[[Operator], object]] = [
@@ -112,10 +136,10 @@ def attribute(result: Result) -> Attribution | None:
     rank = focus_rank(result)
     changes = _paired([change for change in result.comparison.operators if change.rank == rank])
     moved = sorted(filter(has_moved, changes), key=lambda change: -abs(change.added_us))
-    if not moved or not same_work(result):
+    if not moved or not same_work(result) or not _operators_matter(result, rank):
         return None
 
-    worst = subjects(result)[:3]
+    worst = [finding for finding in subjects(result) if finding.operator and finding.baseline is not None][:3]
     floor = _VISIBLE_SHARE * abs(moved[0].added_us)
     visible = [change for change in moved if abs(change.added_us) >= floor]
     added, saved = (_MOST_SAVED, _MOST_ADDED) if result.verdict == "improved" else (_MOST_ADDED, _MOST_SAVED)

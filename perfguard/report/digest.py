@@ -6,20 +6,21 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
-from itertools import groupby
 
 from perfguard.model.comparison import VERDICTS, Finding, MetricChange
 from perfguard.model.identity import Identity
 from perfguard.model.result import Baseline, Report, Result
-from perfguard.model.run import STEP_METRICS, Operator
-from perfguard.model.units import format_change, format_quantity
+from perfguard.model.run import STEP_METRICS
+from perfguard.model.units import format_change
 from perfguard.report.attribution import attribute, focus_rank, metric_change, same_work, subjects
-from perfguard.report.wording import before_after, counted, number, plain, plain_lines, shorten
+from perfguard.report.phrases import brief, needs_no_baseline, sentence
+from perfguard.report.wording import counted, number, plain, plain_lines, shorten
 
 SIMULATED = "Simulated figures come from a cost model, not from a device."
 _SHORT_COMMIT = 10
+_IMPLIED = ("operator_time", "step_time", "kernel_count")
+"""Findings about these usually come with a worse one."""
 _OF_OPERATORS = ("device_time", "operator_time", "kernel_count")
-_ABOUT_OPERATORS = {"forbid": "is forbidden", "require": "is required and missing", "aicpu_count": "moved to AI CPU"}
 
 
 def worst_first(results: Iterable[Result]) -> list[Result]:
@@ -56,70 +57,24 @@ def main_metric(result: Result) -> MetricChange | None:
     return replace(metric, baseline=None, change=None) if metric and not same_work(result) else metric
 
 
-def operator_name(operator: Operator) -> str:
-    return shorten(operator.label, 60) + (" (AI CPU)" if operator.core == "AI_CPU" else "")
-
-
-def operator_inputs(operator: Operator, earlier: Operator | None = None) -> str:
-    """Write shapes and data types, ``[8,512] [512] FLOAT16``, and what they were where that differs."""
-    pairs = zip(_inputs(earlier or operator), _inputs(operator), strict=True)
-    parts = (f"{shorten(old, 24)} -> {shorten(new, 24)}" if old and old != new else new for old, new in pairs)
-    return plain(" ".join(filter(None, parts)))
-
-
-def _inputs(operator: Operator) -> tuple[str, str]:
-    repeats = [(shape, len(list(same))) for shape, same in groupby((operator.input_shapes or "").split(";")) if shape]
-    shapes = " ".join(f"[{shape}]" + (f"x{count}" if count > 1 else "") for shape, count in repeats)
-    return shapes, ";".join(dict.fromkeys(filter(None, (operator.input_dtypes or "").split(";"))))
-
-
-def brief(finding: Finding) -> str:
-    """State a finding in a few words: ``MatMul +8.0%``, ``sync_count 0 -> 1``."""
-    name = shorten(finding.operator or finding.metric, 40)
-    if is_budget(finding):
-        now, budget = (format_quantity(value, finding.unit) for value in (finding.current, finding.limit))
-        return plain(f"{name} {now}, budget {budget}")
-    if finding.operator and finding.rule in _ABOUT_OPERATORS:
-        return f"{name} {_ABOUT_OPERATORS[finding.rule]}"
-    if finding.operator and finding.metric != "operator_time":
-        name = f"{shorten(finding.metric, 40)} of {name}"
-    if finding.change is not None and finding.unit != "count":
-        return f"{name} {format_change(finding.change)}"
-    if finding.current is not None:
-        return plain(f"{name} {before_after(finding.baseline, finding.current, finding.unit)}")
-    return name
-
-
-def with_figures(finding: Finding) -> str:
-    """Write ``MatMul +8.0% (1 ms -> 1.08 ms)``."""
-    text = brief(finding)
-    relative = text.endswith(format_change(finding.change)) and finding.current is not None
-    return plain(f"{text} ({before_after(finding.baseline, finding.current, finding.unit)})") if relative else text
-
-
-def is_budget(finding: Finding) -> bool:
-    """Whether ``limit`` is an amount, and not a fraction of the baseline."""
-    given = finding.limit is not None and finding.current is not None
-    return given and (finding.rule == "budget" or (finding.baseline is None and finding.rule not in _ABOUT_OPERATORS))
-
-
-def needs_no_baseline(finding: Finding) -> bool:
-    return finding.rule in ("budget", "forbid", "require")
-
-
-def sentence(finding: Finding) -> str:
-    """State a finding in full."""
-    return plain(finding.message or with_figures(finding))
-
-
 def sentences(result: Result, most: int) -> list[str]:
-    """State the findings that the reason does not. Single operators' times give way first: a table follows."""
-    reason = result.comparison.reason or ""
-    found = [finding for finding in subjects(result) if not finding.message or finding.message not in reason]
-    order = sorted(range(len(found)), key=lambda index: index > 0 and found[index].rule == "operator_time")
+    """State the findings that the reason does not: one of each kind, then further ones, most telling first."""
+    comparison = result.comparison
+    reason = comparison.reason or ""
+    leading = subjects(result)
+    everything = comparison.improvements if result.verdict == "improved" else comparison.findings or comparison.doubts
+    following = [finding for finding in everything if finding.metric == "step_time" and finding not in leading]
+    found = [finding for finding in (*leading, *following) if not finding.message or finding.message not in reason]
+    first = {(finding.metric, finding.rule): finding for finding in reversed(found)}
+
+    def urgency(finding: Finding) -> tuple[bool, bool, bool]:
+        repeats = first[finding.metric, finding.rule] is not finding
+        implied = finding.metric in _IMPLIED and not needs_no_baseline(finding)
+        return finding is not found[0], repeats, implied
+
     tabled = attribute(result) is not None
     texts = []
-    for finding in (found[index] for index in sorted(order[:most])):
+    for finding in sorted(found, key=urgency)[:most]:
         text = sentence(finding)
         elsewhere = finding.metric in STEP_METRICS or (tabled and finding.metric == "operator_time")
         located = finding.source and not elsewhere and finding.source not in text
@@ -141,18 +96,14 @@ def gist(result: Result) -> str:
     if result.verdict == "passed" or not found or found[0].verdict == "error":
         reason = result.comparison.reason or (sentence(found[0]) if found else "")
         return "" if result.verdict == "passed" else plain_lines(reason)[0]
-    implied = (found[0].metric, "operator_time", "step_time", "kernel_count")
-    other = next((finding for finding in found if finding.metric not in implied), None)
-    return headline(result) + (f"; {brief(other)}" if other else "")
+    other = next((finding for finding in found if finding.metric not in (found[0].metric, *_IMPLIED)), None)
+    return headline(result, found[0]) + (f"; {brief(other)}" if other else "")
 
 
-def headline(result: Result) -> str:
-    """State the worst finding, and name the operator behind it if operators explain a fair part of it."""
-    if not subjects(result):
-        return result.verdict
-    finding = subjects(result)[0]
+def headline(result: Result, finding: Finding) -> str:
+    """State a finding, and name the operator behind it if operators explain a fair part of it."""
     attribution = attribute(result) if finding.unit == "us" and not finding.operator else None
-    if attribution is None or needs_no_baseline(finding) or finding.baseline is None or finding.current is None:
+    if attribution is None or finding.baseline is None or finding.current is None:
         return brief(finding)
     moved_us = finding.current - finding.baseline
     if not moved_us or attribution.total_us / moved_us < 0.5:
@@ -261,5 +212,7 @@ def next_step(result: Result) -> tuple[str, str] | None:
         and not all(map(needs_no_baseline, result.comparison.findings))
     ):
         option = "--npuprof-reason" if "--npuprof-update" in command else "--reason"
-        return "If this is intended", f'{command} {option} "why"'
+        unmet = sorted({str(finding.rule) for finding in result.comparison.findings if needs_no_baseline(finding)})
+        first = f", change {' and '.join(unmet)}, then run" if unmet else ""
+        return f"If this is intended{first}", f'{command} {option} "why"'
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from perfguard.model.comparison import Finding, MetricChange
 from perfguard.model.result import Report, Result
-from perfguard.report import digest
+from perfguard.report import digest, phrases
 from perfguard.report.wording import number
 
 
@@ -35,7 +35,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "input_shapes": _text(finding.input_shapes),
         "limit": number(finding.limit),
         "source": _text(finding.source),
-        "message": _text(finding.message) or digest.sentence(finding),
+        "message": _text(finding.message) or phrases.sentence(finding),
         "causes": [_text(cause) for cause in finding.causes],
     }
 

@@ -31,7 +31,7 @@ def append_summary(report: Report, path: Path) -> None:
             summary.write(text)
 
 
-def annotations(report: Report, workspace: Path, roots: Sequence[Path]) -> list[str]:
+def workflow_commands(report: Report, workspace: Path, roots: Sequence[Path]) -> list[str]:
     """Return a workflow command for each test that needs attention. Source paths are looked for under ``roots``."""
     commands: dict[str, list[str]] = {"error": [], "warning": []}
     for result in digest.worst_first(report.results):

@@ -79,11 +79,13 @@ class GitHubAnnotations(Reporter):
 
     def write(self, report: Report, path: Path) -> None:
         if os.environ.get("GITHUB_ACTIONS") == "true":
-            from perfguard.report.github import annotations
+            from perfguard.report.github import workflow_commands
 
             here = Path.cwd()
             workspace = Path(os.environ.get("GITHUB_WORKSPACE") or here)
-            if commands := annotations(report, workspace, [path.absolute().parent, here, *here.parents, workspace]):
+            if commands := workflow_commands(
+                report, workspace, [path.absolute().parent, here, *here.parents, workspace]
+            ):
                 # The runner reads both streams, and stdout may be reserved for JSON. A command must start its line.
                 sys.stdout.flush()
                 print("", *commands, sep="\n", file=sys.stderr, flush=True)

@@ -36,8 +36,7 @@ def spreadsheet(report: Report) -> str:
 
 def _figures(result: Result) -> Iterator[Row]:
     for metric in result.comparison.metrics:
-        figures: Row = {"baseline": metric.baseline, "current": metric.current, "change": metric.change}
-        yield {"rank": metric.rank, "metric": metric.metric, "unit": metric.unit} | figures
+        yield {name: getattr(metric, name) for name in ("rank", "metric", "unit", "baseline", "current", "change")}
     for row in operator_figures(result):
         yield {
             "rank": row.rank,

@@ -13,6 +13,8 @@ from markdown_it import MarkdownIt
 from perfguard.errors import UsageError
 from perfguard.hooks import hookimpl
 from perfguard.model.comparison import Finding
+from perfguard.model.policy import Limit, Policy
+from perfguard.model.run import Metric
 from perfguard.protocols.reporter import Reporter
 from perfguard.registry import Registry
 from perfguard.report.junit import properties
@@ -81,6 +83,13 @@ def test_junit_properties_hold_the_verdict_and_each_metric():
     assert float(found["npuprof.peak_memory_bytes.change"]) == pytest.approx(260 / 640)
     assert float(dict(properties(example("communication")))["npuprof.rank1.step_time_us.baseline"]) == 1870
     assert not [name for name, _ in properties(example("new")) if name.endswith((".baseline", ".change"))]
+
+
+def test_hardware_counters_are_junit_properties_only_where_a_limit_names_them():
+    runs = simulated(*BLOCK, aic_mac_ratio=Metric((0.8,), "ratio"), aic_mte2_ratio=Metric((0.5,), "ratio"))
+    found = dict(properties(judged(runs, runs, policy=Policy({"aic_mac_ratio": Limit(0.1, "the marker")}))))
+    assert found["npuprof.aic_mac_ratio"] == "0.8"
+    assert "npuprof.aic_mte2_ratio" not in found
 
 
 class Rendered(HTMLParser):

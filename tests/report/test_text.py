@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from perfguard.model.policy import Policy
 from perfguard.model.units import parse_quantity
 from perfguard.report.text import explain, summary, update_table
 from perfguard.report.wording import cells
-from support.results import BLOCK, CAST, NAMES, example, judged, report_of, simulated
+from support.results import BLOCK, CAST, MARKER, NAMES, example, judged, measured, report_of, simulated
 from support.runs import op, rank, run_of, scaled
 
 
@@ -59,6 +60,27 @@ def test_the_table_is_of_the_rank_that_got_slower():
     result = judged([run_of([rank(*BLOCK), rank(*BLOCK, CAST)])] * 5, [run_of([rank(*BLOCK)] * 2)] * 5)
     assert "(per step, rank 1)" in explain(result)
     assert table(result)[0][0] == "Cast"
+
+
+def test_a_step_time_that_only_follows_its_kernels_does_not_lead():
+    text = explain(judged(simulated(*BLOCK, CAST, step_time=1790), simulated(*BLOCK, step_time=1600)))
+    assert text.startswith("regressed (simulated): device_time +12.9%, led by Cast\n")
+    assert "  - step_time rose 11.9%" in text
+
+
+def test_a_broken_requirement_is_not_lost_among_other_findings():
+    parts = [op(f"Part{index}", 200) for index in range(9)]
+    policy = Policy(require={"FlashAttention*": MARKER})
+    result = judged(simulated(*parts, step_time=2000), simulated(*BLOCK, step_time=1500), policy=policy)
+    pytest.LineMatcher(explain(result).splitlines()).fnmatch_lines(
+        ["  - No operator matches 'FlashAttention*", "If this is intended, change require, then run: perfguard *"]
+    )
+
+
+def test_operators_that_moved_by_noise_are_not_blamed_for_memory():
+    text = explain(judged(measured(*BLOCK, peak_memory=2e9, seed=1), measured(*BLOCK, peak_memory=1e9)))
+    assert text.startswith("regressed: peak_memory +100.0%")
+    assert "MatMulV2" not in text
 
 
 def test_totals_of_unequal_work_are_not_shown_as_a_change():

@@ -14,7 +14,7 @@ from jinja2 import Environment, StrictUndefined
 from perfguard.model.names import file_name
 from perfguard.model.result import Report, Result
 from perfguard.model.units import format_change
-from perfguard.report import digest
+from perfguard.report import digest, phrases
 from perfguard.report.attribution import OperatorFigures, operator_figures, subjects
 from perfguard.report.html.captures import Captures
 from perfguard.report.plots.chart import Chart, arrow
@@ -109,7 +109,7 @@ def _operator(row: OperatorFigures, ranked: bool) -> list[Any]:
     figures = (row.calls_before, row.calls_after, row.before_us, row.after_us, row.added_us, row.change)
     operator = row.operator
     name = plain(operator.label) + (" (AI CPU)" if operator.core == "AI_CPU" else "")
-    texts = [name, digest.operator_inputs(operator), row.rank if ranked else None]
+    texts = [name, phrases.operator_inputs(operator), row.rank if ranked else None]
     return [*texts, *map(_rounded, figures), plain(row.source) if row.source else None]
 
 

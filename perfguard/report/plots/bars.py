@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import Operator, Run
 from perfguard.model.units import format_quantity
-from perfguard.report import digest
+from perfguard.report import digest, phrases
 from perfguard.report.attribution import attribute, focus_rank, subjects
 from perfguard.report.plots.chart import BASELINE, BETTER, INK, MUTED, WORSE, Chart, subtitle, titled
 from perfguard.report.plots.samples import limit_of
@@ -52,7 +52,7 @@ class Bars(Chart):
     def paint(self, canvas: Canvas) -> None:
         axes = canvas.rows([(bar.name, bar.detail) for bar in self.bars], 0.52)
         paired = any(bar.before is not None for bar in self.bars)
-        legend = {}
+        legend: dict[str, Any] = {}
         longest = 0.0
         for row, bar in enumerate(self.bars):
             length = max((abs(value) for value in (bar.before, bar.after, bar.limit) if value), default=0.0)
@@ -90,7 +90,7 @@ def figures(result: Result) -> Bars:
         detail = "  ".join(filter(None, (finding.input_shapes, finding.source)))
         bars.append(Bar(name, detail, before, after, text, _colour(result), number(limit_of(finding))))
     bars = bars or [Bar(result.verdict, "", None, None, "")]
-    return Bars("findings", titled(result, digest.headline(result)), subtitle(result), tuple(bars), None)
+    return Bars("findings", titled(result, digest.gist(result) or result.verdict), subtitle(result), tuple(bars), None)
 
 
 def syncs(result: Result, finding: Finding) -> Bars | None:
@@ -113,11 +113,11 @@ def _syncs(runs: tuple[Run, ...], rank: int) -> dict[str, float]:
     return next((run.ranks[rank].syncs for run in runs if rank in run.ranks), {})
 
 
-def heaviest(result: Result) -> Bars | None:
+def heaviest(result: Result, finding: Finding) -> Bars | None:
     """Show where the time goes now, for a failure that no change explains. Operators at fault come first."""
     rank = focus_rank(result)
     now = next((run.ranks[rank] for run in result.runs if rank in run.ranks), None)
-    named = {finding.operator for finding in subjects(result) if finding.operator}
+    named = {other.operator for other in subjects(result) if other.operator and other.rule == finding.rule}
 
     def at_fault(operator: Operator) -> bool:
         return bool(named & {operator.label, operator.name})
@@ -130,8 +130,8 @@ def heaviest(result: Result) -> Bars | None:
     marked = at_fault(operators[0])
     bars = tuple(
         Bar(
-            digest.operator_name(o),
-            "  ".join(filter(None, (digest.operator_inputs(o), (o.source or "").rpartition("/")[2]))),
+            phrases.operator_name(o),
+            "  ".join(filter(None, (phrases.operator_inputs(o), (o.source or "").rpartition("/")[2]))),
             None,
             o.time_us,
             f"{format_quantity(o.time_us, 'us')}  ({o.time_us / total_us:.0%}{', at fault' * at_fault(o)})",
@@ -140,7 +140,7 @@ def heaviest(result: Result) -> Bars | None:
         for o in operators[:_MOST_ROWS]
     )
     axis = ("us", "the heaviest operators' time in " + ("a step" if now and now.steps else "the capture"))
-    return Bars("heaviest", titled(result, digest.headline(result)), subtitle(result, rank), bars, axis)
+    return Bars("heaviest", titled(result, phrases.brief(finding)), subtitle(result, rank), bars, axis)
 
 
 def pipes(result: Result) -> Bars | None:
@@ -150,6 +150,10 @@ def pipes(result: Result) -> Bars | None:
         return None
     change = attribution.shown[-1 if result.verdict == "improved" else 0]
     before, after = change.before, change.after
+    gone = [other.before for other in attribution.shown if not other.after]
+    came = [other.after for other in attribution.shown if not other.before]
+    if not (before and after) and len(gone) == len(came) == 1:  # One kernel took over from another.
+        before, after = gone[0], came[0]
     if before is None or after is None:
         return None
     bars = []
@@ -163,7 +167,7 @@ def pipes(result: Result) -> Bars | None:
             bars.append(Bar(name.removesuffix("_ratio"), _PIPES[pipe], old * 100, new * 100, text, _colour(result)))
     if shift < _PIPE_SHIFT:
         return None
-    title = f"AI Core pipes of {digest.operator_name(after)} ({before_after(before.launch_us, after.launch_us, 'us')})"
+    title = f"AI Core pipes of {phrases.operator_name(after)} ({before_after(before.launch_us, after.launch_us, 'us')})"
     axis = ("count", "% of the kernel's cycles; pipes work in parallel")
     return Bars("pipes", titled(result, title), subtitle(result, change.rank), tuple(bars), axis)
 

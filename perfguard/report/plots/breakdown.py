@@ -10,7 +10,7 @@ from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import Run
 from perfguard.model.units import format_quantity
-from perfguard.report import digest
+from perfguard.report import phrases
 from perfguard.report.attribution import focus_rank
 from perfguard.report.plots.chart import ACCENT, BETTER, FAINT, INK, Chart, subtitle, titled
 from perfguard.report.wording import signed
@@ -75,7 +75,7 @@ def breakdown(result: Result, finding: Finding) -> Breakdown | None:
         title = (
             ", ".join(f"{name} {signed(us, 'us')}" for name, us in sorted(added, key=lambda p: -p[1]) if us) or title
         )
-    return Breakdown("breakdown", titled(result, f"{digest.brief(finding)}: {title}"), subtitle(result, focus), rows)
+    return Breakdown("breakdown", titled(result, f"{phrases.brief(finding)}: {title}"), subtitle(result, focus), rows)
 
 
 def _parts(runs: tuple[Run, ...], rank: int) -> tuple[float, ...]:

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
@@ -70,13 +69,16 @@ def render(chart: Chart) -> bytes:
 class Canvas:
     """One plot under a title, a subtitle and a legend. All text goes through ``write`` or ``note``."""
 
-    def __init__(self, caption: str) -> None:
+    def __init__(self, caption: Sequence[str]) -> None:
         self._figure = Figure(figsize=(WIDTH_IN, 1), dpi=_DPI, facecolor="white")
-        self._ruler = RendererAgg(1, 1, _DPI)
+        self._surface: Any = FigureCanvasAgg(self._figure)
+        self._ruler = self._surface.get_renderer()
         self._height_in = 1.0
         self._plot_in = 1.0
         self._spelt_out = False
-        self._caption = textwrap.wrap(plain(caption), 112, max_lines=2, placeholder=f" {ELLIPSIS}")
+        self._caption = [
+            line for text in caption for line in textwrap.wrap(text, 112, max_lines=2, placeholder=ELLIPSIS)
+        ]
         self._header_in = 1.2 + _LINE_IN * len(self._caption)
 
     def plot(self, height_in: float = 2.7, left_in: float = 1.15, right_in: float = _MARGIN_IN) -> Axes:
@@ -119,7 +121,7 @@ class Canvas:
             advice = "Some names are spelt in Latin letters: no installed font has their characters."
             self.write(_MARGIN_IN, self._height_in - 0.06, advice, 7.5, room_in, color=MUTED)
 
-    def legend(self, handles: Sequence[Artist]) -> None:
+    def legend(self, handles: Sequence[Any]) -> None:
         """Put a legend in one line above the plot. Its labels are our own words, never a user's."""
         corner = (1 - _MARGIN_IN / WIDTH_IN, 1 - (self._header_in - 0.05) / self._height_in)
         self._figure.legend(
@@ -164,8 +166,8 @@ class Canvas:
     ) -> Text:
         """Write beside a point of the plot; ``offset`` is in points."""
         fitted, font = self._fitted(text, size, room_in or self._plot_in * 0.6, bold)
-        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.0}
-        style = {"va": "center_baseline", "annotation_clip": False, "bbox": backing} | style
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 2.0}
+        style = {"va": "center_baseline", "annotation_clip": False, "bbox": backing, "zorder": 5, **style}
         return axes.annotate(fitted, point, offset, textcoords="offset points", fontproperties=font, **style)
 
     def quantities(self, axis: Axis, unit: str | None, *, signed: bool = False) -> None:
@@ -193,7 +195,7 @@ class Canvas:
 
     def picture(self) -> Image.Image:
         """Return the figure with a palette of colours, which makes its file a third of the size."""
-        surface: Any = FigureCanvasAgg(self._figure)
+        surface = self._surface
         surface.draw()
         picture = Image.frombytes("RGBA", surface.get_width_height(), bytes(surface.buffer_rgba())).convert("RGB")
         picture = picture.quantize(64, Image.Quantize.FASTOCTREE)

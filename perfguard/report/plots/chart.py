@@ -32,8 +32,8 @@ class Chart:
     """The end of its file name."""
     title: str
     subtitle: str
-    caption: str = field(default="", kw_only=True)
-    """A sentence under the heading."""
+    caption: tuple[str, ...] = field(default=(), kw_only=True)
+    """Sentences under the heading."""
 
     def paint(self, canvas: Canvas) -> None:
         raise NotImplementedError

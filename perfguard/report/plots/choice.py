@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
-from perfguard.model.run import RANGE_PREFIX
-from perfguard.report import digest
-from perfguard.report.attribution import attribute, subjects
+from perfguard.report import digest, phrases
+from perfguard.report.attribution import is_about_kernels, subjects
 from perfguard.report.plots import bars
 from perfguard.report.plots.breakdown import breakdown
 from perfguard.report.plots.chart import Chart
@@ -17,7 +16,6 @@ from perfguard.report.plots.samples import Samples, samples
 from perfguard.report.plots.waterfall import waterfall
 
 NAMES = ("operators", "heaviest", "pipes", "breakdown", "memory", "syncs", "steps", "findings")
-_KERNEL_METRICS = ("device_time", "operator_time", "kernel_count", "aicpu_count")
 _STEP_METRICS = ("step_time", "communication_time", "free_time", "collective_count")
 
 
@@ -25,25 +23,20 @@ def charts(result: Result) -> list[Chart]:
     """Return the charts that bear on the findings, the most telling first. A regression has at least one."""
     if result.verdict not in ("regressed", "inconclusive", "improved"):
         return []
-    findings = [finding for finding in subjects(result) if finding.verdict != "error"]
+    findings = subjects(result)
+    first_of_each: dict[tuple[str, bool], Finding] = {}
+    for finding in findings:
+        first_of_each.setdefault((finding.metric, finding.baseline is None), finding)
+    found = [chart for finding in first_of_each.values() for chart in _explaining(result, finding)]
+    found += [steps for finding in first_of_each.values() if (steps := samples(result, finding)) and _varies(steps)]
+    if not any(found) and findings and all(finding.current is None for finding in findings):
+        found = [bars.heaviest(result, findings[0])]
+    if not any(found) and (findings or result.verdict == "regressed"):
+        found = [bars.figures(result)]
     chosen: dict[str, Chart] = {}
-    first_of_each = {finding.metric: finding for finding in reversed(findings)}
-    for finding in (finding for finding in findings if first_of_each[finding.metric] is finding):
-        for chart in _explaining(result, finding):
-            if chart:
-                chosen.setdefault(chart.name, chart)
-    noisy = next((chart for f in findings[:20] if (chart := samples(result, f)) and _varies(chart)), None)
-    if noisy:
-        chosen[noisy.name] = noisy
-    if not chosen:
-        has_figures = any(finding.current is not None for finding in findings)
-        if not has_figures and result.verdict != "regressed":
-            return []
-        chosen["only"] = (None if has_figures else bars.heaviest(result)) or bars.figures(result)
-    first, *others = chosen.values()
-    said = digest.causes(result) if first.name in ("operators", "breakdown", "syncs") else []
-    caption = " ".join(said[:2]) or (digest.sentence(findings[0]) if findings else "")
-    return [replace(first, caption=caption), *others]
+    for chart in filter(None, found):
+        chosen.setdefault(chart.name, chart if chosen else replace(chart, caption=_caption(result, chart)))
+    return list(chosen.values())
 
 
 def _explaining(result: Result, finding: Finding) -> list[Chart | None]:
@@ -52,22 +45,18 @@ def _explaining(result: Result, finding: Finding) -> list[Chart | None]:
     if finding.metric == "sync_count":
         return [bars.syncs(result, finding) or bars.figures(result)]
     if finding.metric in _STEP_METRICS:
-        return [] if _kernels_explain(result, finding) else [breakdown(result, finding)]
-    if finding.operator or finding.metric in _KERNEL_METRICS or finding.metric.startswith(RANGE_PREFIX):
-        if finding.baseline is None:
-            return [waterfall(result) if finding.rule == "require" else None, bars.heaviest(result)]
-        return [waterfall(result), bars.pipes(result)]
-    return []
+        return [breakdown(result, finding)]
+    if not is_about_kernels(finding):
+        return []
+    if finding.baseline is not None:
+        return [waterfall(result, finding), bars.pipes(result)]
+    return [(waterfall(result, finding) if finding.rule == "require" else None) or bars.heaviest(result, finding)]
 
 
-def _kernels_explain(result: Result, finding: Finding) -> bool:
-    """Whether a step's change is nearly all device time, which has findings and a chart of its own."""
-    attribution = attribute(result)
-    if attribution is None or finding.metric != "step_time" or not finding.baseline or finding.current is None:
-        return False
-    moved_us = finding.current - finding.baseline
-    on_device = any(other.metric == "device_time" for other in subjects(result))
-    return on_device and abs(moved_us - attribution.total_us) <= 0.2 * abs(moved_us)
+def _caption(result: Result, chart: Chart) -> tuple[str, ...]:
+    """Let the first picture stand alone, with the likely causes or else the finding."""
+    causes = digest.causes(result)[:2] if chart.name in ("operators", "breakdown", "syncs") else []
+    return tuple(causes or map(phrases.sentence, subjects(result)[:1]))
 
 
 def _varies(chart: Samples) -> bool:

@@ -9,7 +9,7 @@ from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import Run
 from perfguard.model.units import format_quantity
-from perfguard.report import digest
+from perfguard.report import phrases
 from perfguard.report.attribution import focus_rank
 from perfguard.report.plots.chart import BASELINE, BETTER, INK, WORSE, Chart, subtitle, titled
 from perfguard.report.plots.samples import limit_line
@@ -65,7 +65,7 @@ def memory(result: Result, finding: Finding) -> Memory | None:
     current = _curve(result.runs, rank)
     if len(current) < 2:
         return None
-    title, limit = digest.with_figures(finding), limit_line(finding)
+    title, limit = phrases.with_figures(finding), limit_line(finding)
     baseline = _curve(result.baseline.runs if result.baseline else (), rank)
     colour = BETTER if finding.verdict == "improved" else WORSE
     return Memory(

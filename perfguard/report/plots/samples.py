@@ -11,7 +11,7 @@ from perfguard.model.comparison import Finding
 from perfguard.model.result import Result
 from perfguard.model.run import Run
 from perfguard.model.units import format_change, format_quantity
-from perfguard.report import digest
+from perfguard.report import phrases
 from perfguard.report.attribution import focus_rank
 from perfguard.report.plots.chart import BASELINE, BETTER, INK, MUTED, WORSE, Chart, subtitle, titled
 
@@ -98,7 +98,7 @@ def samples(result: Result, finding: Finding) -> Samples | None:
         baseline, current = _steps(earlier, finding, rank), _steps(result.runs, finding, rank)
     if not current:
         return None
-    title = digest.with_figures(finding)
+    title = phrases.with_figures(finding)
     colour = BETTER if finding.verdict == "improved" else WORSE
     return Samples(
         "steps",
@@ -116,7 +116,7 @@ def limit_of(finding: Finding) -> float | None:
     """Return the figure, in the finding's unit, past which it fails."""
     if finding.limit is None or finding.verdict == "improved":
         return None
-    if digest.is_budget(finding):
+    if phrases.is_budget(finding):
         return finding.limit
     if not finding.baseline or finding.current is None:
         return None
@@ -128,7 +128,7 @@ def limit_line(finding: Finding) -> tuple[float, str] | None:
     value = limit_of(finding)
     if value is None:
         return None
-    if digest.is_budget(finding) or not finding.baseline:
+    if phrases.is_budget(finding) or not finding.baseline:
         return value, f"budget {format_quantity(value, finding.unit if finding.unit in ('us', 'bytes') else None)}"
     return value, f"limit {format_change(value / finding.baseline - 1)}"
 

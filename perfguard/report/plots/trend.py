@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from perfguard.model.units import format_change
 from perfguard.report.plots.chart import BETTER, INK, MUTED, WORSE, Chart
@@ -39,7 +39,7 @@ class Trend(Chart):
         marker_size = 5 if size <= 100 else 3 if size <= 500 else 2
         handles: list[Artist] = [*axes.plot(self.values, "o", color=BETTER, ms=marker_size, mew=0, label="a run")]
         if beyond := [place for place, value in enumerate(self.values) if value > high]:
-            style = {"color": BETTER, "clip_on": False, "label": "above the scale"}
+            style: dict[str, Any] = {"color": BETTER, "clip_on": False, "label": "above the scale"}
             handles += axes.plot(beyond, [high] * len(beyond), "^", ms=6, mew=0, **style)
         steps = [edge - 0.5 for edge in edges]
         handles += axes.step(steps, [*levels, levels[-1]], where="post", color=INK, lw=1.3, label="median of a level")

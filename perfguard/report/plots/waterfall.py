@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from perfguard.model.comparison import OperatorChange
+from perfguard.model.comparison import Finding, OperatorChange
 from perfguard.model.result import Result
 from perfguard.model.units import format_change
-from perfguard.report import digest
+from perfguard.report import digest, phrases
 from perfguard.report.attribution import attribute, calls_of, source_of
 from perfguard.report.plots.chart import BASELINE, BETTER, INK, MUTED, TOTAL, WORSE, Chart, subtitle, titled
 from perfguard.report.wording import before_after, counted, signed
@@ -59,7 +59,7 @@ class Waterfall(Chart):
         axes.set_xlabel(self.axis)
 
 
-def waterfall(result: Result) -> Waterfall | None:
+def waterfall(result: Result, finding: Finding) -> Waterfall | None:
     attribution = attribute(result)
     if attribution is None:
         return None
@@ -74,14 +74,16 @@ def waterfall(result: Result) -> Waterfall | None:
     time = attribution.device_time
     figures = before_after(time.baseline, time.current, "us") if time else ""
     change = format_change(time.change) if time and time.change is not None else ""
-    limited = time and time.limit is not None and time.baseline and result.verdict != "improved"
+    limit = None
+    if time and time.baseline and time.limit is not None and result.verdict != "improved":
+        limit = (time.baseline * time.limit, time.limit)
     return Waterfall(
         "operators",
-        titled(result, digest.headline(result)),
+        titled(result, digest.headline(result, finding)),
         subtitle(result, attribution.rank),
         tuple(steps),
         Step("Device time", figures, attribution.total_us, TOTAL, change and f"({change})"),
-        (time.baseline * time.limit, time.limit) if limited else None,
+        limit,
         "time added to " + ("a step" if any(run.stepped for run in result.runs) else "the capture"),
     )
 
@@ -95,6 +97,6 @@ def _operator(change: OperatorChange) -> Step:
     else:
         remark = format_change(change.added_us / change.before.time_us) if change.before.time_us else ""
     source = (source_of(change) or "").rpartition("/")[2]
-    detail = "  ".join(filter(None, (digest.operator_inputs(change.operator, change.before), source)))
+    detail = "  ".join(filter(None, (phrases.operator_inputs(change.operator, change.before), source)))
     colour = WORSE if change.added_us > 0 else BETTER
-    return Step(digest.operator_name(change.operator), detail, change.added_us, colour, remark and f"({remark})")
+    return Step(phrases.operator_name(change.operator), detail, change.added_us, colour, remark and f"({remark})")

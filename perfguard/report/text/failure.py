@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from perfguard.model.result import Result
 from perfguard.model.units import format_quantity
-from perfguard.report import digest
+from perfguard.report import digest, phrases
 from perfguard.report.attribution import Attribution, attribute, calls_of, source_of, subjects
 from perfguard.report.text.layout import columns, finished
 from perfguard.report.wording import before_after, clip, counted, plain, plain_lines, shorten, signed
@@ -64,8 +64,8 @@ def operator_rows(attribution: Attribution) -> list[list[str]]:
     rows = [["operator", "inputs", "calls", "before", "after", "added", "source"]]
     rows += [
         [
-            shorten(digest.operator_name(change.operator), 44),
-            shorten(digest.operator_inputs(change.operator, change.before), 60),
+            shorten(phrases.operator_name(change.operator), 44),
+            shorten(phrases.operator_inputs(change.operator, change.before), 60),
             before_after(*calls_of(change)),
             format_quantity(change.before.time_us if change.before else None, "us"),
             format_quantity(change.after.time_us if change.after else None, "us"),
@@ -89,6 +89,6 @@ def _closing(result: Result) -> list[str]:
     lines += [f"Plot: {plain(path)}" for path in result.plots]
     if step := digest.next_step(result):
         lines.append(f"{step[0]}: {step[1]}")
-    elif result.verdict == "regressed" and all(map(digest.needs_no_baseline, result.comparison.findings)):
+    elif result.verdict == "regressed" and all(map(phrases.needs_no_baseline, result.comparison.findings)):
         lines.append("No baseline is involved: change the code, or the limit where it was set.")
     return lines
