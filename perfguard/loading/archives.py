@@ -56,8 +56,9 @@ class Unpacked:
         except BaseException:
             remove()
             raise
-        inside = list(self._top.iterdir())
-        self.content = inside[0] if len(inside) == 1 and inside[0].is_file() else self._top
+        self.content = self._top
+        while self.content.is_dir() and len(inside := list(self.content.iterdir())) == 1:
+            self.content = inside[0]
 
     def call(self, read: Callable[[], T]) -> T:
         """Call something that reads the files. Its errors name the archive in place of the temporary folder."""

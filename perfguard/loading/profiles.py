@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING
 
 from perfguard.errors import PerfguardError, UsageError
 from perfguard.loading.archives import Unpacked, is_archive
+from perfguard.model.kept_marks import kept_marks
 from perfguard.registry import Registry
 
 if TYPE_CHECKING:
     from perfguard.model.profile import Profile
 
 
-def load_profile(path: Path, registry: Registry, *, steps: int | None = None, chip: str | None = None) -> Profile:
-    """Read a capture. Raises PerfguardError for one that cannot be read, or that has neither kernels nor steps."""
+def load_profile(
+    path: Path, registry: Registry, *, steps: int | None = None, chip: str | None = None, brief: bool = False
+) -> Profile:
+    """Read a capture. Raises PerfguardError for one that cannot be read, or that has neither kernels nor steps.
+
+    With ``brief``, a parser that has the method ``parse_briefly`` may leave out what no default rule reads.
+    """
     if steps is not None and (isinstance(steps, bool) or not isinstance(steps, int) or steps < 1):
         raise UsageError(f"steps must be a whole number from 1 up, not {steps!r}.")
     if chip is not None and (not isinstance(chip, str) or not chip.strip()):
@@ -28,7 +34,7 @@ def load_profile(path: Path, registry: Registry, *, steps: int | None = None, ch
         packed = is_archive(path)
     except OSError as error:
         raise PerfguardError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-    profile = _parse_archive(Unpacked(path), registry) if packed else _parse(path, registry)
+    profile = _parse_archive(Unpacked(path), registry, brief) if packed else _parse(path, registry, brief)
     if steps is not None:
         from perfguard.loading.splitting import split_evenly
 
@@ -39,27 +45,35 @@ def load_profile(path: Path, registry: Registry, *, steps: int | None = None, ch
     return profile
 
 
-def _parse_archive(unpacked: Unpacked, registry: Registry) -> Profile:
+def _parse_archive(unpacked: Unpacked, registry: Registry, brief: bool) -> Profile:
     """Tables are read later, so each keeps the unpacked files alive."""
     from perfguard.model.profile import Tables
 
-    profile = unpacked.call(partial(_parse, unpacked.content, registry))
+    profile = unpacked.call(partial(_parse, unpacked.content, registry, brief))
     tables = {name: partial(unpacked.call, partial(profile.tables.__getitem__, name)) for name in profile.tables}
     return replace(profile, tables=Tables(tables), table_metrics=partial(unpacked.call, profile.table_metrics))
 
 
-def _parse(path: Path, registry: Registry) -> Profile:
+def _parse(path: Path, registry: Registry, brief: bool) -> Profile:
     for parser in registry.parsers():
         with registry.blame(parser):
             if not parser.recognises(path):
                 continue
-            profile = parser.parse(path)
+            profile = (getattr(parser, "parse_briefly", parser.parse) if brief else parser.parse)(path)
             if not _has_content(profile):
                 raise PerfguardError(
                     f"No kernel was measured in {path}. Check that the workload ran on the device, and collect again."
                 )
-            return profile
+        return _as_it_was_measured(profile, path)
     raise PerfguardError(_unrecognised(path, registry))
+
+
+def _as_it_was_measured(profile: Profile, path: Path) -> Profile:
+    """A capture that perfguard kept has its marks beside it, which select the same steps again."""
+    from perfguard.model.cutting import cut
+
+    marks = kept_marks(path) if path.is_dir() and len(profile.tasks) else None
+    return cut(profile, marks, shared=False) if marks else profile
 
 
 def _has_content(profile: Profile) -> bool:
@@ -68,7 +82,9 @@ def _has_content(profile: Profile) -> bool:
     if not isinstance(profile, Profile):
         raise TypeError(f"parse() returned {type(profile).__name__}, and must return a perfguard.Profile")
     reported = profile.reported_steps
-    return (reported is not None and len(reported) > 0) or bool((profile.tasks["kind"].array != "other").any())
+    if (reported is not None and len(reported)) or (profile.origin.gaps and profile.tables):
+        return True
+    return bool((profile.tasks["kind"].array != "other").any())
 
 
 def _unrecognised(path: Path, registry: Registry) -> str:

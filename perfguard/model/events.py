@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from perfguard.model.steps import Integers
+from perfguard.model.rank_tasks import Flags, Integers, as_floats, as_integers
+from perfguard.model.steps import NO_TIME, RankSteps
 
 MEMORY_POINTS = 240
 
@@ -18,52 +19,67 @@ def window_positions(times: Integers, starts: Integers, ends: Integers) -> Integ
     return np.where((positions >= 0) & (times < ends[positions]), positions, len(starts))
 
 
-def _positions(events: pd.DataFrame, steps: pd.DataFrame) -> Integers | None:
+def _whole_numbers(events: pd.DataFrame, name: str, rows: Flags) -> Integers:
+    return as_integers(events[name].array, NO_TIME)[rows] if name in events else np.full(int(rows.sum()), NO_TIME)
+
+
+def _positions(events: pd.DataFrame, rows: Flags, steps: RankSteps | None) -> Integers | None:
     """Return each event's step position, or None where events cannot be placed in steps."""
-    if not len(steps):
+    if steps is None:
         return None
-    if "step" in events and events["step"].notna().any():
-        found = pd.Index(steps["step"]).get_indexer(pd.Index(events["step"].fillna(-1).astype(np.int64)))
-        return np.where(found < 0, len(steps), found)
-    if "start_ns" not in events or events["start_ns"].isna().any() or steps["start_ns"].isna().any():
+    size = len(steps.ids)
+    if ((numbers := _whole_numbers(events, "step", rows)) != NO_TIME).any():
+        found = np.minimum(np.searchsorted(steps.ids, numbers), size - 1)
+        return np.where(steps.ids[found] == numbers, found, size)
+    times, starts = _whole_numbers(events, "start_ns", rows), steps.figures.get("start_ns", np.array([NO_TIME]))
+    if (times == NO_TIME).any() or (starts == NO_TIME).any() or (np.diff(starts) < 0).any():
         return None
-    starts = steps["start_ns"].to_numpy(dtype=np.int64)
-    ends = np.append(starts[1:], steps["end_ns"].iloc[-1] + 1)  # The host runs on between two steps' kernels.
-    return window_positions(events["start_ns"].to_numpy(dtype=np.int64), starts, ends)
+    ends = np.append(starts[1:], steps.figures["end_ns"][-1] + 1)  # The host runs on between two steps' kernels.
+    return window_positions(times, starts, ends)
 
 
-def count_syncs(syncs: pd.DataFrame, steps: pd.DataFrame) -> tuple[tuple[float, ...], dict[str, float]]:
-    """Return one rank's syncs in each step, and its syncs a step from each source line."""
-    counts = syncs["count"].to_numpy(dtype=float) if "count" in syncs else np.ones(len(syncs))
-    size = max(len(steps), 1)
-    positions = _positions(syncs, steps)
+def count_syncs(
+    syncs: pd.DataFrame, rows: Flags, steps: RankSteps | None
+) -> tuple[tuple[float, ...], dict[str, float]]:
+    """Return one rank's syncs in each step, and its syncs a step from each source line. Nothing if unknown."""
+    counts = as_floats(syncs["count"].array)[rows] if "count" in syncs else np.ones(int(rows.sum()))
+    if np.isnan(counts).any():
+        return (), {}
+    size = 1 if steps is None else len(steps.ids)
+    positions = _positions(syncs, rows, steps)
     if positions is None:
         values = [counts.sum() / size]
     else:
         values = np.bincount(positions, counts, size + 1)[:size].tolist()
         counts = np.where(positions < size, counts, 0)
-    lines = pd.Series(counts).groupby(syncs["source"].to_numpy()).sum().to_dict() if "source" in syncs else {}
-    return tuple(map(float, values)), {str(line): float(n) / size for line, n in lines.items() if n}
+    lines = {}
+    if "source" in syncs:
+        codes, sources = pd.factorize(syncs["source"].to_numpy()[rows])
+        totals = np.bincount(codes + 1, counts, len(sources) + 1)[1:].tolist()
+        lines = {str(source): total / size for source, total in zip(sources, totals, strict=True) if total}
+    return tuple(map(float, values)), dict(sorted(lines.items()))
 
 
-def peak_memory(allocated: pd.DataFrame, steps: pd.DataFrame) -> tuple[float, ...]:
+def peak_memory(allocated: pd.DataFrame, rows: Flags, steps: RankSteps | None) -> tuple[float, ...]:
     """Return one rank's peak in each step, or one peak where not every step has a sample."""
-    levels = allocated["allocated_bytes"].to_numpy(dtype=float)
-    positions = _positions(allocated, steps)
-    if positions is not None:
-        peaks = pd.Series(levels).groupby(positions).max().reindex(range(len(steps)))
-        if peaks.notna().all():
-            return tuple(peaks.tolist())
-    return (float(levels.max()),)
+    levels = as_floats(allocated["allocated_bytes"].array)[rows]
+    if steps is not None and (positions := _positions(allocated, rows, steps)) is not None:
+        peaks = np.full(len(steps.ids) + 1, np.nan)
+        np.fmax.at(peaks, positions, levels)
+        if not np.isnan(peaks[:-1]).any():
+            return tuple(peaks[:-1].tolist())
+    return () if np.isnan(levels).all() else (float(np.nanmax(levels)),)
 
 
-def memory_curve(allocated: pd.DataFrame) -> tuple[tuple[float, float], ...]:
+def memory_curve(allocated: pd.DataFrame, rows: Flags) -> tuple[tuple[float, float], ...]:
     """Thin one rank's memory in use to a few hundred points, keeping each stretch's peak and trough."""
-    ordered = allocated.dropna(subset="start_ns").sort_values("start_ns", kind="stable")
-    if not len(ordered):
-        return ()
-    times = (ordered["start_ns"] - ordered["start_ns"].iloc[0]).to_numpy(dtype=float) / 1e3
-    levels = ordered["allocated_bytes"].to_numpy(dtype=float)
-    stretches = np.array_split(np.arange(len(levels)), min(len(levels), MEMORY_POINTS // 2))
-    kept = sorted({int(s[pick(levels[s])]) for s in stretches for pick in (np.argmin, np.argmax)})
-    return tuple(zip(times[kept].tolist(), levels[kept].tolist(), strict=True))
+    times, levels = _whole_numbers(allocated, "start_ns", rows), as_floats(allocated["allocated_bytes"].array)[rows]
+    known = np.flatnonzero((times != NO_TIME) & ~np.isnan(levels))
+    kept = order = known[np.argsort(times[known], kind="stable")]
+    if len(order) > MEMORY_POINTS:
+        width = -(-len(order) // (MEMORY_POINTS // 2))
+        stretches = np.pad(levels[order], (0, -len(order) % width), "edge").reshape(-1, width)
+        offsets = np.arange(len(stretches)) * width
+        kept = order[np.union1d(offsets + stretches.argmin(axis=1), offsets + stretches.argmax(axis=1))]
+    since = (times[kept] - times[order[:1]]) / 1e3
+    return tuple(zip(since.tolist(), levels[kept].tolist(), strict=True))

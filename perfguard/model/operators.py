@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from perfguard.model.rank_tasks import Floats, Integers, RankTasks
 from perfguard.model.run import Operator
-from perfguard.model.steps import Integers
 
 _COUNTERS = re.compile(r"(?:_+\d+)+$|-op\d+(?=/|$)")
 _DESCRIBED_BY = ("name", "type", "input_shapes", "input_dtypes", "core", "kind")
@@ -26,29 +25,36 @@ def name_without_counters(name: str, type_: str | None = None) -> str:
     return _COUNTERS.sub("", name) or name
 
 
-def group_operators(tasks: pd.DataFrame) -> tuple[Integers, list[Operator]]:
+def group_operators(tasks: RankTasks) -> tuple[Integers, list[Operator]]:
     """Return each task's position in a list of operators, which are described but have no figures yet."""
-    combined = np.zeros(len(tasks), np.int64)
+    columns = [tasks.column(name) for name in _DESCRIBED_BY]
+    combined = np.zeros(len(columns[0]), np.int64)
     variety = 1
-    for column in _DESCRIBED_BY:
-        width = len(tasks[column].cat.categories) + 1
+    for column in columns:
+        width = len(column.categories) + 1
         if variety * width >= 2**62:
             combined, seen = pd.factorize(combined)
             variety = len(seen)
-        combined = combined * width + tasks[column].cat.codes.to_numpy() + 1
+        combined *= width
+        combined += column.codes
+        combined += 1
         variety *= width
-    variants, seen = pd.factorize(combined)
-    examples = np.zeros(len(seen), np.int64)
-    examples[variants[::-1]] = np.arange(len(tasks))[::-1]
-
-    described = tasks[list(_DESCRIBED_BY)].iloc[examples].astype(object)
-    candidates = [_describe(*row) for row in described.where(described.notna(), None).to_numpy().tolist()]
+    variants, seen = pd.factorize(combined, size_hint=1024)
+    examples = _first_rows(variants, len(seen))
+    cells = (np.array([*c.categories.tolist(), None], object)[c.codes[examples]].tolist() for c in columns)
+    candidates = [_describe(*row) for row in zip(*cells, strict=True)]
     # Sorted, so that the order of rows has no say in which name stands for an operator.
     by_key: dict[str, Operator] = {}
     for operator in sorted(candidates, key=lambda o: (o.key, o.name, o.core or "")):
         by_key.setdefault(operator.key, operator)
     position = {key: index for index, key in enumerate(by_key)}
     return np.array([position[o.key] for o in candidates], np.int64)[variants], list(by_key.values())
+
+
+def _first_rows(codes: Integers, size: int) -> Integers:
+    first = np.zeros(size, np.int64)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    return first
 
 
 def _describe(name: Any, type_: Any, shapes: Any, dtypes: Any, core: Any, kind: str) -> Operator:
@@ -58,24 +64,23 @@ def _describe(name: Any, type_: Any, shapes: Any, dtypes: Any, core: Any, kind: 
 
 
 def operator_figures(
-    tasks: pd.DataFrame, steps: Integers | None, step_count: int, counters: Iterable[str]
+    tasks: RankTasks, steps: Integers | None, step_count: int, counters: Iterable[str]
 ) -> dict[str, Operator]:
     """Return the operators of tasks that all count. ``steps`` has each task's step position, if any."""
-    if not len(tasks):
+    if not len(durations := tasks.durations_ns() / 1e3):
         return {}
     codes, operators = group_operators(tasks)
     size = len(operators)
-    durations = tasks["duration_ns"].to_numpy() / 1e3
-    launch = pd.Series(durations).groupby(codes).median().to_numpy()
+    launch = _medians(durations, codes, size)
     if steps is None:
         calls = np.bincount(codes, minlength=size) * 1.0
         time = np.bincount(codes, _warmed(durations, codes, size), size).astype(float)
     else:
         calls = _median_over_steps(codes, steps, size, step_count, None)
         time = _median_over_steps(codes, steps, size, step_count, durations)
-    means = {name: _mean(tasks[name], codes, size) for name in counters if name in tasks}
-    blocks = _mean(tasks["block_count"], codes, size) if "block_count" in tasks else np.zeros(size)
-    sources = _sources(tasks["source"], codes, step_count)
+    means = {name: _mean(tasks.floats(name), codes, size) for name in counters}
+    blocks = _mean(tasks.floats("block_count"), codes, size) if "block_count" in tasks else np.zeros(size)
+    sources = _sources(tasks.column("source"), codes, step_count)
     return {
         o.key: Operator(
             o.name,
@@ -95,19 +100,22 @@ def operator_figures(
     }
 
 
-def _warmed(durations: NDArray[np.float64], codes: Integers, size: int) -> NDArray[np.float64]:
+def _medians(values: Floats, codes: Integers, size: int) -> Floats:
+    """Return each operator's median, leaving out NaN."""
+    groups = pd.Categorical.from_codes(codes, pd.RangeIndex(size))  # Spares pandas finding the groups again.
+    return pd.Series(values, copy=False).groupby(groups, observed=False).median().to_numpy()
+
+
+def _warmed(durations: Floats, codes: Integers, size: int) -> Floats:
     """Cap each operator's first launch, which is often several times slower, at the median of its others."""
-    first = np.zeros(size, np.int64)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    first = _first_rows(codes, size)
     warmed = durations.copy()
     warmed[first] = np.nan
-    warmed[first] = np.fmin(durations[first], pd.Series(warmed).groupby(codes).median().to_numpy())
+    warmed[first] = np.fmin(durations[first], _medians(warmed, codes, size))
     return warmed
 
 
-def _median_over_steps(
-    codes: Integers, steps: Integers, size: int, step_count: int, weights: NDArray[np.float64] | None
-) -> NDArray[np.float64]:
+def _median_over_steps(codes: Integers, steps: Integers, size: int, step_count: int, weights: Floats | None) -> Floats:
     medians = []
     chunk = max(1, _CELLS_AT_ONCE // step_count)
     for low in range(0, size, chunk):
@@ -119,18 +127,18 @@ def _median_over_steps(
     return np.concatenate(medians)
 
 
-def _mean(column: pd.Series[Any], codes: Integers, size: int) -> NDArray[np.float64]:
-    values = column.to_numpy(dtype=float, na_value=np.nan)
+def _mean(values: Floats, codes: Integers, size: int) -> Floats:
     known = ~np.isnan(values)
+    if not known.all():
+        values, codes = values[known], codes[known]
     with np.errstate(invalid="ignore"):
-        return np.bincount(codes[known], values[known], size) / np.bincount(codes[known], minlength=size)
+        return np.bincount(codes, values, size) / np.bincount(codes, minlength=size)
 
 
-def _sources(column: pd.Series[str], codes: Integers, step_count: int) -> dict[int, dict[str, float]]:
-    lines = column.cat.codes.to_numpy()
-    names = column.cat.categories.tolist()
+def _sources(column: pd.Categorical, codes: Integers, step_count: int) -> dict[int, dict[str, float]]:
+    lines, names = column.codes, column.categories.tolist()
     pairs, counts = np.unique(codes[lines >= 0] * len(names) + lines[lines >= 0], return_counts=True)
     sources: dict[int, dict[str, float]] = defaultdict(dict)
     for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-        sources[pair // len(names)][names[pair % len(names)]] = count / step_count
+        sources[pair // len(names)][str(names[pair % len(names)])] = count / step_count
     return {index: dict(sorted(found.items())) for index, found in sources.items()}

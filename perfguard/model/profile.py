@@ -8,9 +8,11 @@ from functools import cached_property
 
 import pandas as pd
 
+from perfguard.errors import PerfguardError
 from perfguard.model.identity import Origin
+from perfguard.model.rank_tasks import rank_slices
 from perfguard.model.run import Direction, Metric
-from perfguard.model.steps import step_table
+from perfguard.model.steps import RankSteps, step_table, steps_by_rank
 from perfguard.model.tasks import normalise_tasks
 
 TableSource = pd.DataFrame | Callable[[], pd.DataFrame]
@@ -75,21 +77,27 @@ class Profile:
             ``free_time_us`` are taken from here, and the other times too for a rank without tasks.
             ``start_ns`` and ``end_ns`` place syncs and allocations in their steps.
         :param tables: Frames, or functions that read them. The core understands two: ``syncs`` (``rank``;
-            optionally ``start_ns``, ``step``, ``source``, ``count``) has the host's waits for the device, and
+            optionally ``start_ns``, ``step``, ``source``, ``count``, NaN if unknown) has the host's waits, and
             ``allocated`` (``rank``, ``start_ns``, ``allocated_bytes``; optionally ``step``) the memory in use.
         :param counters: The columns of ``frame`` that are hardware counters, with unit and direction.
         :param metrics: Returns further figures of the whole capture, by rank and name.
         """
         tasks = normalise_tasks(frame)
         origin = origin or Origin()
-        ranks = {*tasks["rank"].unique(), *(() if steps is None else steps["rank"].unique())}
+        if steps is not None and not {"rank", "step"} <= set(steps):
+            raise PerfguardError(f"The step table needs rank and step columns (found: {', '.join(map(str, steps))}).")
+        ranks = {*(rank for rank, _ in rank_slices(tasks)), *(() if steps is None else steps["rank"].tolist())}
         identity = replace(origin.identity, ranks=max(len(ranks), origin.identity.ranks))
         return cls(tasks, Tables(tables or {}), replace(origin, identity=identity), steps, counters or {}, metrics)
 
     @cached_property
     def steps(self) -> pd.DataFrame:
         """One row for each rank and step; empty for a capture without steps. An absent figure is NaN."""
-        return step_table(self.tasks, self.reported_steps)
+        return step_table(self.by_rank)
+
+    @cached_property
+    def by_rank(self) -> dict[int, RankSteps]:
+        return steps_by_rank(self.tasks, self.reported_steps)
 
     def __repr__(self) -> str:
         return f"<Profile of {len(self.tasks)} tasks: {self.origin.identity}>"

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+
+from perfguard.errors import PerfguardError
+from perfguard.model.intervals import Stretches
+from perfguard.model.rank_tasks import Flags, Floats, Integers, RankTasks, as_floats, as_integers, rank_slices
+
+__all__ = ["NO_TIME", "Figures", "Integers", "RankSteps", "by_rank", "covered_ns", "step_table", "steps_by_rank"]
 
 TIMES = (
     "step_time_us",
@@ -19,115 +25,170 @@ TIMES = (
 )
 """``communication_time_us`` is the part that no compute kernel overlaps."""
 COUNTS = ("kernel_count", "aicpu_count", "collective_count")
-COLUMNS = ("rank", "step", "device", *TIMES, *COUNTS, "start_ns", "end_ns")
+EDGES = ("start_ns", "end_ns")
+NO_TIME = np.iinfo(np.int64).min
 
-Integers = NDArray[np.int64]
+Figures = dict[str, Any]
+"""An array for each column that is known. A missing value is NaN, or NO_TIME in EDGES."""
+
+
+@dataclass(frozen=True)
+class RankSteps:
+    """One rank's steps."""
+
+    ids: Integers
+    figures: Figures
+    device: int | None = None
+    tasks: RankTasks | None = None
+    positions: Integers | None = None
+    """Each task's position in ``ids``, or ``len(ids)`` for one in no step. None where no task has a step."""
+    whole: Figures = field(default_factory=dict)
+    """The figures of all the tasks together, where no task has a step."""
 
 
 def by_rank(tasks: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
     """Yield each rank's rows without copying them. The table is sorted by rank."""
-    ranks = tasks["rank"].to_numpy()
-    edges = [0, *(np.flatnonzero(np.diff(ranks)) + 1), len(ranks)] if len(ranks) else []
-    for first, last in pairwise(edges):
-        yield int(ranks[first]), tasks.iloc[first:last]
+    for rank, rows in rank_slices(tasks):
+        yield rank, tasks.iloc[rows]
 
 
-def step_positions(tasks: pd.DataFrame, ids: Integers) -> Integers:
-    """Return each task's position in the sorted step ids; ``len(ids)`` for a task in no step."""
-    steps = tasks["step"]
-    positions = np.searchsorted(ids, steps.to_numpy(dtype=np.int64, na_value=0))
-    return np.where(steps.isna().to_numpy(), len(ids), positions)
-
-
-def covered_ns(starts: Integers, ends: Integers, groups: Integers, size: int) -> NDArray[np.float64]:
+def covered_ns(starts: Integers, ends: Integers, groups: Integers, size: int) -> Floats:
     """Return the length of the union of intervals sorted by start, for each group below ``size``.
 
     Intervals that overlap count as one, toward the group in which the first of them starts.
     """
-    if not len(starts):
-        return np.zeros(size)
-    reach = np.maximum.accumulate(ends)
-    first = np.flatnonzero(np.concatenate(([True], starts[1:] >= reach[:-1])))
-    lengths = reach[np.append(first[1:], len(starts)) - 1] - starts[first]
-    return np.bincount(groups[first], lengths, size + 1)[:size].astype(np.float64)
+    return Stretches.merging(starts, ends, groups).lengths_ns(size)
 
 
-def group_figures(tasks: pd.DataFrame, groups: Integers, size: int) -> pd.DataFrame:
+def steps_by_rank(tasks: pd.DataFrame, reported: pd.DataFrame | None) -> dict[int, RankSteps]:
+    """Return the steps of every rank that has tasks or reported steps, in order."""
+    told = _reported_by_rank(reported)
+    own = {rank: RankTasks(tasks, rows) for rank, rows in rank_slices(tasks)}
+    return {rank: _rank_steps(own.get(rank), told.get(rank, {})) for rank in sorted({*own, *told})}
+
+
+def step_table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
+    """Return one row for each rank and step."""
+
+    def joined(pieces: list[Any], dtype: type) -> Any:
+        return np.concatenate([np.empty(0, dtype), *pieces])
+
+    def column(name: str, absent: Any, dtype: type) -> Any:
+        return joined([s.figures.get(name, np.full(len(s.ids), absent)) for s in ranks.values()], dtype)
+
+    devices = joined([np.full(len(s.ids), NO_TIME if s.device is None else s.device) for s in ranks.values()], np.int64)
+    nullable = {"device": devices, **{name: column(name, NO_TIME, np.int64) for name in EDGES}}
+    whole = {name: pd.arrays.IntegerArray(values, values == NO_TIME) for name, values in nullable.items()}
+    return pd.DataFrame(
+        {
+            "rank": joined([np.full(len(steps.ids), rank) for rank, steps in ranks.items()], np.int64),
+            "step": joined([steps.ids for steps in ranks.values()], np.int64),
+            "device": whole.pop("device"),
+            **{name: column(name, np.nan, float) for name in (*TIMES, *COUNTS)},
+            **whole,
+        }
+    )
+
+
+def _reported_by_rank(reported: pd.DataFrame | None) -> dict[int, Figures]:
+    if reported is None or not len(reported):
+        return {}
+    columns = {name: as_floats(reported[name].array) for name in (*TIMES, *COUNTS) if name in reported}
+    for name in ("rank", "step", "device", *EDGES):
+        columns[name] = (
+            as_integers(reported[name].array, NO_TIME) if name in reported else np.full(len(reported), NO_TIME)
+        )
+    ranks = columns.pop("rank")
+    return {rank: _taken(columns, ranks == rank) for rank in np.unique(ranks).tolist()}
+
+
+def _taken(figures: Figures, rows: Any) -> Figures:
+    return {name: values[rows] for name, values in figures.items()}
+
+
+def _rank_steps(tasks: RankTasks | None, told: Figures) -> RankSteps:
+    numbers = told.pop("step", np.empty(0, np.int64))
+    device = next((int(d) for d in told.pop("device", ()) if d != NO_TIME), None)
+    numbered = np.flatnonzero(numbers != NO_TIME)
+    told_ids, first = np.unique(numbers[numbered], return_index=True)
+    if len(told_ids) < len(numbered):
+        raise PerfguardError("The profiler reports one step twice for the same rank. Pass one run at a time.")
+    of_steps = _taken(told, numbered[first])
+    of_whole = _taken(told, numbers == NO_TIME) if len(numbers) - len(numbered) == 1 else {}
+    if tasks is None:
+        return RankSteps(told_ids, of_steps, device, whole=of_whole)
+
+    if not pd.isna(own_device := tasks.column("device")[0]):
+        device = int(own_device)
+    steps = tasks.column("step")
+    stepless = steps.isna()
+    if stepless.all():  # Reported steps that no task belongs to still show, but hold no task figures.
+        whole = _with_reported(_task_figures(tasks, np.zeros(len(steps), np.int64), 1), of_whole)
+        return RankSteps(told_ids, of_steps, device, tasks, whole=whole)
+
+    values = as_integers(steps)
+    ids = np.union1d(pd.unique(values[~stepless] if stepless.any() else values), told_ids)
+    positions = np.searchsorted(ids, values)
+    positions[stepless] = len(ids)
+    places = np.searchsorted(ids, told_ids)
+    aligned = {name: np.full(len(ids), NO_TIME if name in EDGES else np.nan) for name in of_steps}
+    for name, column in aligned.items():
+        column[places] = of_steps[name]
+    return RankSteps(ids, _with_reported(_task_figures(tasks, positions, len(ids)), aligned), device, tasks, positions)
+
+
+def _task_figures(tasks: RankTasks, groups: Integers, size: int) -> Figures:
     """Return times and counts for each group of one rank's tasks. Group ``size`` is left out."""
-    compute = (tasks["kind"] == "compute").to_numpy()
-    communication = (tasks["kind"] == "communication").to_numpy()
-    durations = tasks["duration_ns"].to_numpy()
+    compute, communication = tasks.having("kind", "compute"), tasks.having("kind", "communication")
+    durations = tasks.durations_ns()
 
-    def total(rows: NDArray[np.bool_], weights: Integers | None = None) -> NDArray[np.float64]:
+    def total(rows: Flags, weights: Integers | None = None) -> Floats:
         return np.bincount(groups[rows], None if weights is None else weights[rows], size + 1)[:size].astype(float)
 
-    figures = pd.DataFrame({"kernel_count": total(compute), "collective_count": total(communication)})
-    if tasks["core"].notna().to_numpy()[compute].any():
-        figures["aicpu_count"] = total(compute & (tasks["core"] == "AI_CPU").to_numpy())
-    if tasks["start_ns"].isna().any():  # No timeline: overlap and gaps are unknown.
-        figures["device_time_us"] = total(compute, durations) / 1e3
-        return figures
+    figures: Figures = {"kernel_count": total(compute), "collective_count": total(communication)}
+    if (compute & (tasks.column("core").codes >= 0)).any():
+        figures["aicpu_count"] = total(compute & tasks.having("core", "AI_CPU"))
+    if (starts := tasks.starts_ns()) is None:  # No timeline: overlap and gaps are unknown.
+        return figures | {"device_time_us": total(compute, durations) / 1e3}
 
-    starts = tasks["start_ns"].to_numpy(dtype=np.int64)
     ends = starts + durations
-    counted = compute | communication
-    computing, communicating, busy = (
-        covered_ns(starts[rows], ends[rows], groups[rows], size) / 1e3 for rows in (compute, communication, counted)
-    )
-    first = np.full(size + 1, np.iinfo(np.int64).max)
-    last = np.full(size + 1, np.iinfo(np.int64).min)
-    np.minimum.at(first, groups[counted], starts[counted])
-    np.maximum.at(last, groups[counted], ends[counted])
-    empty = total(counted) == 0
-    exposed = np.maximum(busy - computing, 0)
-    span = np.where(empty, np.nan, (last - first)[:size] / 1e3)
-    return figures.assign(
-        device_time_us=computing,
-        communication_total_us=communicating,
-        communication_time_us=exposed,
-        overlapped_us=np.maximum(communicating - exposed, 0),
-        step_time_us=span,
-        free_time_us=np.maximum(span - busy, 0),
-        start_ns=pd.arrays.IntegerArray(first[:size], empty),
-        end_ns=pd.arrays.IntegerArray(last[:size], empty),
-    )
+    computing, communicating = (Stretches.merging(starts[r], ends[r], groups[r]) for r in (compute, communication))
+    device, sent = computing.lengths_ns(size), communicating.lengths_ns(size)
+    exposed = communicating.without(computing).lengths_ns(size)
+    first, last = _extremes(starts, ends, np.where(compute | communication, groups, size), size)
+    span = np.where(first == NO_TIME, np.nan, last - first)
+    return figures | {
+        "device_time_us": device / 1e3,
+        "communication_total_us": sent / 1e3,
+        "communication_time_us": exposed / 1e3,
+        "overlapped_us": np.maximum(sent - exposed, 0) / 1e3,
+        "step_time_us": span / 1e3,
+        "free_time_us": np.maximum(span - device - exposed, 0) / 1e3,
+        "start_ns": first,
+        "end_ns": last,
+    }
 
 
-def step_table(tasks: pd.DataFrame, reported: pd.DataFrame | None) -> pd.DataFrame:
-    """Return one row for each rank and step."""
-    told: dict[int, pd.DataFrame] = {}
-    if reported is not None:
-        for rank, rows in reported.dropna(subset="step").groupby("rank"):
-            told[int(str(rank))] = rows.astype({"step": np.int64}).sort_values("step").set_index("step")
-    frames = [_rank_steps(rank, rows, told.pop(rank, None)) for rank, rows in by_rank(tasks)]
-    frames.extend(rows.reset_index() for rows in told.values())
-    whole = dict.fromkeys(("device", "start_ns", "end_ns"), "Int64")
-    types = {"rank": "int64", "step": "int64", **dict.fromkeys((*TIMES, *COUNTS), "float64"), **whole}
-    typed = [f.reindex(columns=COLUMNS).astype(types) for f in frames if len(f)]
-    if not typed:
-        return pd.DataFrame(columns=COLUMNS).astype(types)
-    return pd.concat(typed).sort_values(["rank", "step"]).reset_index(drop=True)
+def _extremes(starts: Integers, ends: Integers, groups: Integers, size: int) -> tuple[Integers, Integers]:
+    """Return each group's first start and last end. Rows come in runs of one group, which are reduced first."""
+    runs = np.flatnonzero(np.concatenate(([True], groups[1:] != groups[:-1])))
+    first, last = np.full(size + 1, np.iinfo(np.int64).max), np.full(size + 1, NO_TIME)
+    np.minimum.at(first, groups[runs], starts[runs])
+    np.maximum.at(last, groups[runs], np.maximum.reduceat(ends, runs))
+    return np.where(last == NO_TIME, NO_TIME, first)[:size], last[:size]
 
 
-def _rank_steps(rank: int, tasks: pd.DataFrame, told: pd.DataFrame | None) -> pd.DataFrame:
-    ids = np.sort(tasks["step"].dropna().unique().astype(np.int64))
-    if not len(ids):  # Reported steps that no task belongs to still show, but hold no task figures.
-        return pd.DataFrame() if told is None else told.reset_index()
-    if told is not None:
-        ids = np.union1d(ids, told.index.to_numpy())
-    figures = group_figures(tasks, step_positions(tasks, ids), len(ids)).set_axis(pd.Index(ids, name="step"))
-    if told is not None:
-        figures = with_reported(figures, told.reindex(ids))
-    return figures.reset_index().assign(rank=rank, device=tasks["device"].iloc[0])
-
-
-def with_reported(figures: pd.DataFrame, told: pd.DataFrame) -> pd.DataFrame:
+def _with_reported(figures: Figures, told: Figures) -> Figures:
     """Prefer the profiler's step and free time: kernel rows alone miss copies and waits."""
-    figures = figures.copy()
+    figures = dict(figures)
+
+    def prefer(name: str, given: Any) -> None:
+        missing = given == NO_TIME if name in EDGES else np.isnan(given)
+        figures[name] = np.where(missing, figures[name], given) if name in figures else given
+
     if "step_time_us" in told and "free_time_us" in figures:
-        busy = figures["device_time_us"] + figures["communication_time_us"]
-        figures["free_time_us"] = (told["step_time_us"] - busy).clip(lower=0).fillna(figures["free_time_us"])
-    for column in {"step_time_us", "free_time_us", "start_ns", "end_ns"}.intersection(told):
-        given = told[column].astype("Int64" if column.endswith("_ns") else "float64")
-        figures[column] = given.fillna(figures[column]) if column in figures else given
+        idle = told["step_time_us"] - figures["device_time_us"] - figures["communication_time_us"]
+        prefer("free_time_us", np.maximum(idle, 0).round(3))
+    for name in {"step_time_us", "free_time_us", *EDGES}.intersection(told):
+        prefer(name, told[name])
     return figures

@@ -8,89 +8,124 @@ import numpy as np
 import pandas as pd
 
 from perfguard.errors import PerfguardError, nearest
+from perfguard.model.rank_tasks import Integers, as_floats, as_integers, values_of
 
 REQUIRED = ("name", "start_ns", "duration_ns")
 TEXT = ("name", "type", "core", "kind", "input_shapes", "input_dtypes", "source")
 KINDS = ("compute", "communication", "other")
 
+_NO_TEXT = pd.CategoricalDtype(pd.Index([], dtype=object))
+_KIND = pd.CategoricalDtype(pd.Index(KINDS, dtype=object))
+
 
 def normalise_tasks(frame: pd.DataFrame) -> pd.DataFrame:
     """Return the frame checked, with every standard column present and typed, sorted by rank and start."""
+    if not isinstance(frame, pd.DataFrame):
+        raise PerfguardError(f"The task table must be a pandas DataFrame, not a {type(frame).__name__}.")
     if missing := [column for column in REQUIRED if column not in frame]:
         raise PerfguardError(
             f"The task table has no {' or '.join(missing)} column (found: {', '.join(map(str, frame))}). "
             f"It needs {', '.join(REQUIRED)}."
         )
-    tasks = frame.copy(deep=False)
-    tasks.index = pd.RangeIndex(len(tasks))
-    tasks["duration_ns"] = _durations(tasks)
-    for column in ("start_ns", "step", "device"):
-        tasks[column] = _whole_numbers(tasks, column)
-    tasks["rank"] = _ranks(tasks)
-    for column in TEXT:
-        tasks[column] = _text(tasks, column)
-    if tasks["name"].isna().any():
-        raise PerfguardError(f"Task {int(tasks['name'].isna().argmax())} has no name. Give every task one.")
-    tasks["kind"] = _kinds(tasks)
-    return _in_order(tasks)
+    fixed = {"duration_ns": _durations(frame)}
+    fixed |= {name: _whole_numbers(frame, name) for name in ("start_ns", "step", "device")}
+    fixed["rank"] = _ranks(frame, fixed["device"])
+    fixed |= {name: _text(frame, name) for name in TEXT}
+    if (nameless := fixed["name"].codes < 0).any():
+        raise PerfguardError(f"Task {int(nameless.argmax())} has no name. Give every task one.")
+    fixed["kind"] = _kinds(fixed["kind"], fixed["core"])
+    order = _order(fixed)
+    if order is None and frame.index.equals(pd.RangeIndex(len(frame))):  # Most columns need not even be looked at.
+        tasks = frame.copy(deep=False)
+        for name, values in fixed.items():
+            if name not in frame or values.dtype != frame[name].dtype or name == "kind":
+                tasks[name] = values
+        return tasks
+    columns = {name: fixed.pop(name) if name in fixed else values_of(frame[name]) for name in frame} | fixed
+    if order is not None:
+        columns = {name: values[order] for name, values in columns.items()}
+    return pd.DataFrame(columns, copy=False)
 
 
-def _durations(tasks: pd.DataFrame) -> pd.Series[Any]:
-    column = tasks["duration_ns"]
-    values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    if (bad := ~(np.isfinite(values) & (values >= 0))).any():
+def _durations(frame: pd.DataFrame) -> Any:
+    column = frame["duration_ns"]
+    exact = column.dtype == np.int64
+    values = column.to_numpy() if exact else as_floats(pd.to_numeric(column, errors="coerce").array)
+    if (bad := ~((values >= 0) & (values < 2**62))).any():
         row = int(bad.argmax())
         raise PerfguardError(
-            f"Task {row} ({tasks['name'].iloc[row]}) has the duration {column.iloc[row]}. "
+            f"Task {row} ({frame['name'].iloc[row]}) has the duration {column.iloc[row]}. "
             "duration_ns must be a finite number, and not negative."
         )
-    return column if column.dtype == np.int64 else pd.Series(np.rint(values).astype(np.int64))
+    return values if exact else np.rint(values).astype(np.int64)
 
 
-def _whole_numbers(tasks: pd.DataFrame, name: str) -> pd.Series[Any]:
-    if name not in tasks:
-        size = len(tasks)
-        return pd.Series(pd.arrays.IntegerArray(np.zeros(size, np.int8), np.ones(size, bool)))
-    column = tasks[name]
-    if pd.api.types.is_integer_dtype(column):
-        return column
+def _whole_numbers(frame: pd.DataFrame, name: str) -> Any:
+    if name not in frame:
+        return pd.arrays.IntegerArray(np.zeros(len(frame), np.int64), np.ones(len(frame), bool))
+    column = frame[name]
+    if isinstance(column.array, pd.arrays.IntegerArray):
+        return column.array
     try:
-        return pd.to_numeric(column).round().astype("Int64")
+        if column.dtype.kind == "f":
+            column = column.round()
+        # Not through to_numeric, which takes integers beside None through floats and rounds them.
+        return pd.array(column.to_numpy(), dtype="Int64")
     except (TypeError, ValueError, OverflowError) as error:
         raise PerfguardError(f"The task table's {name} column must hold whole numbers: {error}") from None
 
 
-def _ranks(tasks: pd.DataFrame) -> pd.Series[Any]:
+def _ranks(frame: pd.DataFrame, devices: Any) -> Any:
     """Without ranks of their own, devices are numbered in order: a device number is never identity."""
-    if "rank" not in tasks:
-        return pd.Series(pd.factorize(tasks["device"].fillna(-1), sort=True)[0].astype(np.int32))
-    ranks = _whole_numbers(tasks, "rank")
+    if "rank" not in frame:
+        return pd.factorize(as_integers(devices, -1), sort=True)[0].astype(np.int32)
+    if frame["rank"].dtype == np.int32:
+        return frame["rank"].to_numpy()
+    ranks = _whole_numbers(frame, "rank")
     if ranks.isna().any():
         raise PerfguardError(f"Task {int(ranks.isna().argmax())} has no rank. Give every task one, or none.")
-    return ranks.astype(np.int32)
+    return as_integers(ranks).astype(np.int32)
 
 
-def _text(tasks: pd.DataFrame, name: str) -> pd.Series[Any]:
-    if name not in tasks:
-        return pd.Series(pd.Categorical.from_codes(np.full(len(tasks), -1, np.int8), pd.Index([], dtype=object)))
-    return tasks[name].astype("category")
+def _text(frame: pd.DataFrame, name: str) -> Any:
+    if name not in frame:
+        return pd.Categorical.from_codes(np.full(len(frame), -1, np.int8), dtype=_NO_TEXT)
+    values = frame[name].array
+    return values if isinstance(values, pd.Categorical) else pd.Categorical(values)
 
 
-def _kinds(tasks: pd.DataFrame) -> Any:
-    given = tasks["kind"]
-    for kind in set(given.cat.categories) - set(KINDS):
+def _kinds(given: pd.Categorical, cores: pd.Categorical) -> pd.Categorical:
+    labels = given.categories.tolist()
+    for kind in set(labels) - set(KINDS):
         raise PerfguardError(f"The task table has the unknown kind {kind!r}. {nearest(str(kind), KINDS)}")
-    codes = given.cat.set_categories(KINDS).cat.codes.to_numpy()
+    codes = np.array([*map(KINDS.index, labels), -1], np.int8)[given.codes]
     if (codes < 0).any():
-        communicates = tasks["core"].isin(("COMMUNICATION", "HCCL")).to_numpy()
-        codes = np.where(codes < 0, communicates, codes).astype(np.int8)
-    return pd.Categorical.from_codes(codes, pd.Index(KINDS))
+        communicates = np.array([*(core in ("COMMUNICATION", "HCCL") for core in cores.categories), False])
+        codes = np.where(codes < 0, communicates[cores.codes], codes).astype(np.int8)
+    return pd.Categorical.from_codes(codes, dtype=_KIND)
 
 
-def _in_order(tasks: pd.DataFrame) -> pd.DataFrame:
-    ranks = tasks["rank"].to_numpy()
-    starts = tasks["start_ns"].to_numpy(dtype=np.int64, na_value=0)
-    next_rank = np.diff(ranks)
-    if ((next_rank > 0) | ((next_rank == 0) & (np.diff(starts) >= 0))).all():
-        return tasks
-    return tasks.take(np.lexsort((starts, ranks))).reset_index(drop=True)
+def _order(tasks: dict[str, Any]) -> Integers | None:
+    """Return the rows by rank and start, or None if they are so already. Without a timeline they keep their order."""
+    ranks, starts = tasks["rank"], as_integers(tasks["start_ns"])
+    same_rank = ranks[1:] == ranks[:-1]
+    order = None
+    if not ((ranks[1:] > ranks[:-1]) | (same_rank & (starts[1:] >= starts[:-1]))).all():
+        order = np.lexsort((starts, ranks))
+    rows = slice(None) if order is None else order
+    ranks, starts = ranks[rows], starts[rows]
+    as_before = np.append(False, (starts[1:] == starts[:-1]) & (ranks[1:] == ranks[:-1]))[: len(ranks)]
+    as_before &= ~tasks["start_ns"].isna()[rows]
+    if not as_before.any():
+        return order
+
+    # Tasks that start together are ordered by what they are, so that the order in the file has no say.
+    places = np.flatnonzero(as_before | np.append(as_before[1:], False))
+    tied = places if order is None else order[places]
+    names = np.argsort(np.argsort(tasks["name"].categories.astype(str)))[tasks["name"].codes[tied]]
+    keys = (names, tasks["duration_ns"][tied], as_integers(tasks["step"][tied], -1), starts[places], ranks[places])
+    if ((settled := tied[np.lexsort(keys)]) == tied).all():
+        return order
+    order = np.arange(len(ranks)) if order is None else order
+    order[places] = settled
+    return order

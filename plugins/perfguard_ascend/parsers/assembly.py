@@ -10,19 +10,29 @@ from pathlib import Path
 import numpy as np
 
 from perfguard import Identity, Origin, PerfguardError, Profile
-from perfguard_ascend.parsers.finding.captures import find_captures
+from perfguard_ascend.parsers.finding.captures import Capture, find_captures
 from perfguard_ascend.parsers.process import Process, read_process
 from perfguard_ascend.parsers.ranks import number_ranks
 from perfguard_ascend.parsers.sheets.columns import Columns, frame, integers, join, matching, repeated, row_count
 from perfguard_ascend.parsers.sheets.reading import thread_count
+from perfguard_ascend.parsers.tables.catalogue import SAMPLED
 from perfguard_ascend.parsers.tables.shelf import Shelf
 from perfguard_ascend.parsers.views.counters import counter_group, counter_kind
 from perfguard_ascend.parsers.wholeness import gaps_of, nothing_measured
 
+_LARGE_BYTES = 32 * 2**20
+_UNREAD = "The AI Core counters of this large capture were not read. A tolerance or budget that names one reads them."
 
-def read_profile(path: Path, *, detail: bool = True) -> Profile:
-    """Read all ranks. Without ``detail``, tasks lack the counters and the columns that no rule reads."""
-    processes, notes = _worth_keeping(path, _read_all(path, detail))
+
+def read_profile(path: Path, *, brief: bool = False) -> Profile:
+    """Read all ranks. With ``brief``, large captures lack their counters and the columns that no rule reads."""
+    captures = find_captures(path)
+    if not captures:
+        raise PerfguardError(f"{path} holds no Ascend capture. Pass the folder that the profiler wrote.")
+    detail = not brief or sum(f.path.stat().st_size for c in captures for f in c.of(c.view or "")) < _LARGE_BYTES
+    processes, notes = _worth_keeping(path, _read_all(captures, detail))
+    if not detail and any(process.view.counter_names for process in processes):
+        notes.append(_UNREAD)
     number_ranks(path, processes)
     processes.sort(key=lambda process: min(process.ranks.values()))
     shelf = Shelf(processes)
@@ -45,10 +55,7 @@ def read_profile(path: Path, *, detail: bool = True) -> Profile:
     )
 
 
-def _read_all(path: Path, detail: bool) -> list[Process]:
-    captures = find_captures(path)
-    if not captures:
-        raise PerfguardError(f"{path} holds no Ascend capture. Pass the folder that the profiler wrote.")
+def _read_all(captures: Sequence[Capture], detail: bool) -> list[Process]:
     read = partial(read_process, detail=detail)
     if len(captures) == 1:
         return [read(captures[0])]
@@ -62,6 +69,8 @@ def _read_all(path: Path, detail: bool) -> list[Process]:
 def _worth_keeping(path: Path, processes: list[Process]) -> tuple[list[Process], list[str]]:
     """Leave out processes that only opened a device, as a launcher does. One with a device to itself is a rank."""
     measured = [p for p in processes if p.has_kernels or row_count(p.view.steps)]
+    # A capture of the system alone has nothing else. Beside the host's calls, the same tables show a failed run.
+    measured = measured or [p for p in processes if p.capture.of(*SAMPLED) and not p.capture.of("api_statistic")]
     if not measured:
         raise nothing_measured(path, processes[0])
     busy = {device for process in measured for device in process.devices}
@@ -103,7 +112,7 @@ def _origin(processes: Sequence[Process], notes: list[str]) -> Origin:
     )
     for process in processes:
         notes += [*map(str, process.metadata.label.get("notes", ())), *process.capture.notes, *process.view.notes]
-    gaps = [gap for process in processes for gap in gaps_of(process)]
+    gaps = [gap for process in processes for gap in (*gaps_of(process), *process.view.gaps)]
     if (found := sum(len(process.ranks) for process in processes)) < identity.ranks:
         gaps.append(f"only {found} of its {identity.ranks} ranks are there")
     return Origin(

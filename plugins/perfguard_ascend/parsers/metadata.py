@@ -114,7 +114,7 @@ def _add_profiler_info(found: Metadata, info: dict[str, Any], numbers: tuple[int
 
 
 def _rank_elsewhere(capture: Capture) -> int | None:
-    for file in capture.of(*OLD_MINDSPORE, "framework_db")[:1]:
+    for file in capture.of("framework_db")[:1]:
         if file.numbers:
             return file.numbers[0]
     if capture.view in ("framework_db", "msprof_db"):

@@ -26,6 +26,11 @@ class AscendParser(Parser):
 
         return read_profile(path)
 
+    def parse_briefly(self, path: Path) -> Profile:
+        from perfguard_ascend.parsers.assembly import read_profile
+
+        return read_profile(path, brief=True)
+
 
 @hookimpl
 def perfguard_parsers() -> list[Parser]:

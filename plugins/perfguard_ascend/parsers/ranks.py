@@ -9,6 +9,7 @@ from itertools import combinations
 from pathlib import Path
 
 from perfguard import PerfguardError
+from perfguard_ascend.parsers.finding.files import OLD_MINDSPORE
 from perfguard_ascend.parsers.process import Process
 
 _UNIX_TIME_NS = 10**18
@@ -34,8 +35,13 @@ def number_ranks(path: Path, processes: Sequence[Process]) -> None:
 
 
 def _declared_rank(process: Process, among: int = 2) -> int | None:
+    """A number in a name may be a device's, so it counts only among several processes."""
+    if process.metadata.rank is not None or among == 1:
+        return process.metadata.rank
+    if files := process.capture.of(*OLD_MINDSPORE):
+        return files[0].device
     named = re.search(r"rank_?(\d{1,6})(?!\d)", process.capture.root.name, re.IGNORECASE)
-    return int(named[1]) if process.metadata.rank is None and named and among > 1 else process.metadata.rank
+    return int(named[1]) if named else None
 
 
 def _why_unrelated(one: Process, other: Process) -> str | None:

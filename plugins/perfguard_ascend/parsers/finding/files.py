@@ -61,7 +61,7 @@ _DATABASES = {
 }
 _SIGNATURES = (
     ("op_basic_info", {"taskduration", "ratedfreq"}),
-    ("kernel_details", {"acceleratorcore"}),
+    ("kernel_details", {"acceleratorcore", "name"}),
     ("op_summary", {"taskstarttime"}),
     ("op_summary", {"opname", "taskduration"}),
     ("kernel_details", {"name", "starttime", "duration"}),

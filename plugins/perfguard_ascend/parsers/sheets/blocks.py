@@ -31,16 +31,23 @@ class _Irregular(Exception):
 
 
 @dataclass(frozen=True)
+class Block:
+    pieces: dict[str, Piece]
+    doubtful: int | None = None
+    """The position of the first line that lacks one cell, of which only the leading cells were read."""
+
+
+@dataclass(frozen=True)
 class BlockReader:
     header: Header
     fields: dict[int, Field]
     locale: Locale
     multiline: bool
 
-    def read(self, block: bytes) -> dict[str, Piece]:
+    def read(self, block: bytes) -> Block:
         """Return the chosen columns of whole lines. Raises BadRow with the line's position in the block."""
         try:
-            return self.quickly(block)
+            return Block(self.quickly(block))
         except (pa.ArrowInvalid, _Irregular):
             return self.carefully(block)
 
@@ -98,11 +105,16 @@ class BlockReader:
             raise _Irregular
         return np.where(known, low, NO_TIME) if exact.null_count else low.copy()
 
-    def carefully(self, block: bytes) -> dict[str, Piece]:
+    def carefully(self, block: bytes) -> Block:
         width = len(self.header.headings)
         named = max((index + 1 for index, h in enumerate(self.header.headings) if h.text), default=width)
-        lines, rows = [], []
-        for line, row in numbered_rows(block, self.header.delimiter):
+        needed = max((index + 1 for index, wanted in self.fields.items() if wanted.required), default=named)
+        lines, rows, doubtful = [], [], None
+        found = list(numbered_rows(block, self.header.delimiter))
+        for line, row in found:
+            if needed < len(row) == named - 1 and line != found[-1][0]:  # Files that were edited by hand have these.
+                row[needed:] = [""] * (named - needed)
+                doubtful = line if doubtful is None else doubtful
             if len(row) < named:
                 raise BadRow(line, f"the row has {len(row)} of the header's {named} cells, so it is cut off")
             if any(cell.strip() for cell in row[width:]):
@@ -114,7 +126,7 @@ class BlockReader:
             lines.append(line)
             rows.append(row)
         try:
-            return convert_rows(rows, self.header.headings, self.fields, self.locale)
+            return Block(convert_rows(rows, self.header.headings, self.fields, self.locale), doubtful)
         except BadRow as error:
             error.position = lines[error.position]
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,13 @@ def texts(codes: NDArray[Any], labels: Sequence[str | None]) -> pd.Categorical:
     position = {label: index for index, label in enumerate(categories)}
     small = np.min_scalar_type(-len(categories) - 2)
     recode = np.array([-1 if label is None else position[label] for label in (*labels, None)], small)
-    return pd.Categorical.from_codes(recode[codes], pd.Index(categories, dtype=object))
+    return pd.Categorical.from_codes(recode[codes], dtype=_text_type(tuple(categories)))
+
+
+@lru_cache(maxsize=128)
+def _text_type(categories: tuple[str, ...]) -> pd.CategoricalDtype:
+    """A test suite's captures repeat the same few texts, and checking them is most of a small column's cost."""
+    return pd.CategoricalDtype(pd.Index(categories, dtype=object))
 
 
 def text_column(values: Sequence[str | None]) -> pd.Categorical:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from perfguard import PerfguardError
 from perfguard_ascend.parsers import limits
-from perfguard_ascend.parsers.sheets.blocks import BlockReader, numbered_rows
+from perfguard_ascend.parsers.sheets.blocks import Block, BlockReader, numbered_rows
 from perfguard_ascend.parsers.sheets.cells import Locale
 from perfguard_ascend.parsers.sheets.documents import is_json, objects_of
 from perfguard_ascend.parsers.sheets.header import Header, find_header, read_line
@@ -59,21 +59,28 @@ def _read_csv(path: Path, file: IO[bytes], schema: Schema) -> Sheet:
     reader = BlockReader(header, fields, locale, schema.multiline)
     growing = {wanted.name: _GrowingColumn() for wanted in fields.values()}
     done = 0
+    doubtful: tuple[int, int] | None = None
+
+    def line(offset: int, position: int) -> int:
+        file.seek(start)
+        before = sum(file.read(min(BLOCK_BYTES, offset - at)).count(b"\n") for at in range(0, offset, BLOCK_BYTES))
+        return header.line + before + position + 1
+
     try:
         for length, result in _in_order(reader, _blocks(path, file, start + size, schema.multiline), size):
-            pieces = result()
+            block = result()
+            if block.doubtful is not None:
+                doubtful = doubtful or (done, block.doubtful)
             done += length
-            for name, piece in pieces.items():
+            for name, piece in block.pieces.items():
                 growing[name].add(piece, done / size if size else 1)
             if size > BLOCK_BYTES:
                 logger.info("Reading %s", path.name, extra={"progress": (str(path), done, size)})
     except BadRow as error:
-        file.seek(start)
-        before = sum(file.read(min(BLOCK_BYTES, done - at)).count(b"\n") for at in range(0, done, BLOCK_BYTES))
-        raise PerfguardError(f"{path}, line {header.line + before + error.position + 1}: {error}") from None
+        raise PerfguardError(f"{path}, line {line(done, error.position)}: {error}") from None
     whole = {name: growing.pop(name).whole() for name in list(growing)}
     sheet = finish(whole, header.headings, fields.values(), locale)
-    sheet.first_row = first_row
+    sheet.first_row, sheet.doubtful_line = first_row, line(*doubtful) if doubtful else None
     return sheet
 
 
@@ -116,15 +123,13 @@ def _blocks(path: Path, file: IO[bytes], end: int, multiline: bool) -> Iterator[
             return
 
 
-def _in_order(
-    reader: BlockReader, blocks: Iterator[bytes], size: int
-) -> Iterator[tuple[int, Callable[[], dict[str, Piece]]]]:
+def _in_order(reader: BlockReader, blocks: Iterator[bytes], size: int) -> Iterator[tuple[int, Callable[[], Block]]]:
     """Yield each block's length and a way to its columns, while only a few blocks are in memory."""
     if size <= BLOCK_BYTES:
         yield from ((len(block), partial(reader.read, block)) for block in blocks)
         return
     threads = thread_count()
-    pending: deque[tuple[int, Future[dict[str, Piece]]]] = deque()
+    pending: deque[tuple[int, Future[Block]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for block in blocks:
             pending.append((len(block), pool.submit(reader.read, block)))

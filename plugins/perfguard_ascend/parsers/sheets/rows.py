@@ -40,6 +40,8 @@ class Sheet:
     """The timestamp columns that a spreadsheet rounded. They are empty."""
     first_row: dict[str, str] = field(default_factory=dict)
     """The cells as they were written."""
+    doubtful_line: int | None = None
+    """The first line that lacks one cell, so that its others may have moved."""
 
 
 def choose_fields(path: Path, header: Sequence[Heading], schema: Schema) -> dict[int, Field]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from perfguard_ascend.parsers.tables.description import Summary, Table
 
 
@@ -26,6 +28,7 @@ def _network(name: str) -> Table:
 
 _READ_WRITE = ("read", "write")
 _TX_RX = ("tx", "rx")
+_SAMPLED = r"hbm|ddr|llc_|pcie|hccs|nic|roce|dvpp|npu_mem|sys_mem|process_|\w*cpu_(usage|top|pmu)|host_\w+_usage|os_|ai_\w+_util"
 _CPUS = ("ai", "ctrl", "ts")
 _STEP_TIMES = (
     "computing",
@@ -163,4 +166,6 @@ CATALOGUE = (
 )
 
 TABLES = {table.name: table for table in CATALOGUE}
+SAMPLED = tuple(name for name in TABLES if re.match(_SAMPLED, name))
+"""The tables that are sampled over time, and can be collected without any program."""
 NAME_BY_STEM = {stem: table.name for table in CATALOGUE for stem in (table.name, *table.other_stems)}

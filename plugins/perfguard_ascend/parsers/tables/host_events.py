@@ -9,6 +9,7 @@ import numpy as np
 
 from perfguard import PerfguardError
 from perfguard_ascend.parsers.finding.captures import Capture
+from perfguard_ascend.parsers.finding.files import File
 from perfguard_ascend.parsers.process import Process
 from perfguard_ascend.parsers.sheets.columns import (
     Columns,
@@ -30,7 +31,15 @@ _TRACES = ("trace_view", "msprof_trace")
 
 
 def records_syncs(capture: Capture) -> bool:
-    return bool(capture.of("host_sync", "framework_db", "msprof_db", *_TRACES, "api_statistic", "acl_statistic"))
+    tables = capture.of("host_sync", "framework_db", "msprof_db", "api_statistic", "acl_statistic")
+    return bool(tables or _cheap_traces(capture))
+
+
+def _cheap_traces(capture: Capture) -> list[File]:
+    """Return the traces of the whole run, unless a much smaller file gives the kernels."""
+    traces = [file for file in capture.of(*_TRACES) if file.iteration is None]
+    cheap = capture.view in _TRACES or sum(file.path.stat().st_size for file in traces) < _CHEAP_TRACE_BYTES
+    return traces if cheap else []
 
 
 def syncs(process: Process, table: Callable[[str], Columns | None]) -> Columns:
@@ -56,12 +65,7 @@ def _timed(capture: Capture) -> Columns | None:
             if database.has("CANN_API") and len(database.numbers(f"SELECT 1 {calls} LIMIT 1")):
                 named = f"name IN (SELECT id FROM STRING_IDS WHERE value GLOB '{_SYNC}*')"
                 return {"start_ns": wholes(database.numbers(f"SELECT startNs {calls} AND {named} ORDER BY 1")[:, 0])}
-    traces = capture.of(*_TRACES)
-    # An export of one iteration holds only that iteration's calls.
-    whole = traces and all(file.iteration is None for file in traces)
-    if whole and (capture.view in _TRACES or sum(f.path.stat().st_size for f in traces) < _CHEAP_TRACE_BYTES):
-        return read_syncs(traces)
-    return None
+    return read_syncs(traces) if (traces := _cheap_traces(capture)) else None
 
 
 def _counted(calls: Columns) -> float:

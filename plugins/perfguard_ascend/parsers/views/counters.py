@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -33,11 +34,13 @@ _GROUPS = (
     ("MemoryAccess", r"_datas$"),
 )
 _BUSY = re.compile(rf"(?:ai[cv]_)?{_PIPES}(?:_exe)?_ratio")
+_SATURATED = 0.8
 _BOUNDS = ("cube", "vector", "scalar", "memory", "AI CPU", "communication")
 _BOUND_BY_PIPE = {"mac": "cube", "cube": "cube", "vec": "vector", "scalar": "scalar"}
 _KINDS = [(re.compile(rf"(ai[cv]_)?({pattern})"), (unit, better)) for pattern, unit, better in _UNITS]
 
 
+@lru_cache(maxsize=1024)
 def counter_kind(name: str) -> tuple[str, Literal["lower", "higher"]] | None:
     """Return a counter's unit and direction, or None for a column that is no counter."""
     return next((kind for pattern, kind in _KINDS if pattern.fullmatch(name)), None)
@@ -59,13 +62,19 @@ def without_false_zeros(tasks: Columns, counters: list[str]) -> None:
 
 
 def bounds(tasks: Columns) -> pd.Categorical:
-    """Return each task's busiest pipe. Pipes run side by side, so that one sets the pace."""
+    """Return each task's busiest pipe. Pipes run side by side, so that one sets the pace.
+
+    A cube or vector pipe that is nearly always busy wins over the transfers that feed it, which then are too.
+    """
     size = row_count(tasks)
     codes, busiest = np.full(size, -1, np.int8), np.zeros(size, np.float32)
     for name in sorted(tasks):
         if pipe := _BUSY.fullmatch(name):
             ratios = tasks[name].astype(np.float32, copy=False)
-            np.putmask(codes, ratios > busiest, _BOUNDS.index(_BOUND_BY_PIPE.get(pipe[1], "memory")))
+            bound = _BOUND_BY_PIPE.get(pipe[1], "memory")
+            if bound in ("cube", "vector"):
+                ratios = ratios + (ratios >= _SATURATED)
+            np.putmask(codes, ratios > busiest, _BOUNDS.index(bound))
             np.fmax(busiest, ratios, out=busiest)
     codes[matching(tasks["core"], "AI_CPU".__eq__)] = _BOUNDS.index("AI CPU")
     codes[matching(tasks["kind"], "communication".__eq__)] = _BOUNDS.index("communication")

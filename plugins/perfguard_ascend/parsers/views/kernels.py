@@ -36,6 +36,7 @@ class View:
     """The task-time level, where the presence of operator types does not tell."""
     mindspore: bool = False
     notes: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
 
 
 def is_kernel(task_type: str) -> bool:

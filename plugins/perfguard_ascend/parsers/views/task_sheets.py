@@ -88,6 +88,10 @@ def read_task_sheets(files: Sequence[File], *, detail: bool = True) -> View:
         if sheet.rounded or _lost_a_digit(sheet):
             del tasks["start_ns"]
             view.notes.append(_ROUNDED.format(file.path.name))
+        if sheet.doubtful_line:
+            view.gaps.append(
+                f"line {sheet.doubtful_line} of {file.path.name} lacks a cell, so its figures may be wrong"
+            )
         if "device" not in tasks and file.device is not None:
             tasks["device"] = repeated(file.device, size)
         if "iteration" not in tasks and file.iteration is not None:

@@ -13,7 +13,7 @@ import numpy as np
 from perfguard import PerfguardError
 from perfguard_ascend.parsers.finding.files import File
 from perfguard_ascend.parsers.sheets.cells import Locale
-from perfguard_ascend.parsers.sheets.columns import Columns, integers, join, row_count, text_column, wholes
+from perfguard_ascend.parsers.sheets.columns import Columns, integers, join, relabelled, row_count, text_column, wholes
 from perfguard_ascend.parsers.sheets.documents import objects_of
 from perfguard_ascend.parsers.sheets.text import EXPORT_AGAIN
 from perfguard_ascend.parsers.views.kernels import View, is_kernel
@@ -127,7 +127,8 @@ class Trace:
             self.launches.get(s.connection, h) if h == NOT_LAUNCHED else h for s, h in zip(spans, hosts, strict=True)
         ]
         return {
-            "name": text_column([span.name for span in spans]),
+            "name": (names := text_column([span.name for span in spans])),
+            "type": relabelled(names, _type_in_scope_name),
             "core": text_column([core or str(span.detail) for span in spans]),
             "start_ns": wholes(np.array([span.start_ns for span in spans], np.int64)),
             "duration_ns": np.array([span.duration_ns for span in spans], np.int64),
@@ -148,6 +149,11 @@ class Trace:
             "end_ns": wholes(starts + lengths),
             "step_time_us": lengths / 1e3,
         }
+
+
+def _type_in_scope_name(name: str) -> str | None:
+    """Traces give no operator type, but MindSpore's names end in it: ``Default/net/Conv2D-op12``."""
+    return match[1] if (match := re.search(r"/(\w+)-op\d+(_\d+)?$", name)) else None
 
 
 def _ns(microseconds: object) -> int:
