@@ -74,7 +74,7 @@ def pooled(samples):
 
 @cache
 def peers():
-    """Return the peers' own rules, each a function of one series' old and new samples."""
+    """Return each peer's statistic, a ratio just under its limit, and its own rule for one series' samples."""
     from asv.commands.compare import _is_result_better
     from asv_runner.statistics import compute_stats
     from pytest_benchmark.utils import parse_compare_fail
@@ -88,14 +88,14 @@ def peers():
     def pytest_benchmark(old, new):
         return minimum.fails({"min": min(new)}, {"min": min(old)})
 
-    return {"asv": (np.median, asv), "pytest-benchmark": (np.min, pytest_benchmark)}
+    return {"asv": (np.median, 1.09, asv), "pytest-benchmark": (np.min, 1.04, pytest_benchmark)}
 
 
 def peer_failures(old, new, series=None):
-    """Yield the peers that fail any series, or the one given. Only those that rose at all are put to them."""
+    """Yield the peers that fail any series, or the one given. Only those near a limit are put to them."""
     old, new = pooled(old), pooled(new)
-    for name, (statistic, fails) in peers().items():
-        rose = np.flatnonzero(statistic(new, axis=1) > 1.04 * statistic(old, axis=1))
+    for name, (statistic, nearly, fails) in peers().items():
+        rose = np.flatnonzero(statistic(new, axis=1) > nearly * statistic(old, axis=1))
         if any(fails(old[n].tolist(), new[n].tolist()) for n in rose if series in (None, n)):
             yield name
 

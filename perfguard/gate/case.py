@@ -35,6 +35,11 @@ class Case(Evidence):
     def simulated(self) -> bool:
         return self.current[0].identity.simulated
 
+    @property
+    def assumes_noise(self) -> bool:
+        """Whether there are too few runs to measure the noise between them."""
+        return any(check.outcome.assumed for check in self.checks)
+
     @cached_property
     def pairs(self) -> list[RankPair]:
         return [

@@ -20,8 +20,10 @@ _SHORTEST = 5
 _SHORTEST_AT_AN_END = 3
 """So that a slowdown shows after three commits. Fewer could be a broken night or two."""
 _PENALTY = 6
-_NEAR = 3
+_USUAL_SCATTER = 3
 """Standard deviations."""
+_RAGGED = 0.2
+"""Of a step."""
 _LEAST_NOISE = 1e-4
 _MOST_CORRELATION = 0.9
 
@@ -126,22 +128,24 @@ def _partition(levels: Floats, penalty: float) -> list[int]:
 
 
 def _merged(levels: Floats, edges: list[int], least: float) -> list[int]:
-    """Join closest neighbours until all segments' medians differ by ``least``, and none is ragged."""
-    spread = max(_noise(levels), _LEAST_NOISE)
+    """Join closest neighbours until all segments' medians differ by ``least``, and none is ragged.
 
-    def describe(start: int, end: int) -> tuple[float, bool]:
-        """Return the median, and whether too few values lie near it: a bad week of the machine's, and no level."""
+    A short segment whose values scatter, beyond the noise and beside its step, is a machine's bad week and no level.
+    """
+    usual_scatter = _USUAL_SCATTER * max(_noise(levels), _LEAST_NOISE)
+
+    def describe(start: int, end: int) -> tuple[float, float]:
+        """Return the median, and for a short segment how far from it lie as many values as make a level."""
         middle = float(np.median(levels[start:end]))
-        near = int((np.abs(levels[start:end] - middle) <= _NEAR * spread).sum())
         needed = _SHORTEST_AT_AN_END if start == 0 or end == len(levels) else _SHORTEST
-        return middle, end - start < 2 * _SHORTEST and near < needed
+        return middle, 0.0 if end - start >= 2 * _SHORTEST else np.sort(np.abs(levels[start:end] - middle))[needed - 1]
 
     edges = list(edges)
     segments = [describe(start, end) for start, end in pairwise(edges)]
     while weak := [
-        (abs(new - old), index)
-        for index, ((old, old_ragged), (new, new_ragged)) in enumerate(pairwise(segments))
-        if abs(new - old) < least or old_ragged or new_ragged
+        (step, index)
+        for index, ((old, old_scatter), (new, new_scatter)) in enumerate(pairwise(segments))
+        if (step := abs(new - old)) < least or max(old_scatter, new_scatter) > max(usual_scatter, _RAGGED * step)
     ]:
         _, index = min(weak)
         del edges[index + 1]

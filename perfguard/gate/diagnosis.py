@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -14,7 +15,8 @@ from perfguard.model.units import format_quantity
 
 _MORE_MEMORY_BOUND = 0.1
 _FAMILY_NAMES = {"cast": "data type conversion", "layout": "layout change"}
-_MOST_RELATIVES = 50
+
+_Trait = tuple[str | None, ...]
 
 
 class Diagnosis:
@@ -23,10 +25,7 @@ class Diagnosis:
     def __init__(self, pair: RankPair) -> None:
         self._pair = pair
         self._per = " a step" if pair.stepped else ""
-        self._shrunk = [o.before for o in reversed(pair.operators) if o.before and self._lost_calls(o)]
-        self._shrunk_by_label: dict[str, list[Operator]] = {}
-        for operator in self._shrunk:
-            self._shrunk_by_label.setdefault(operator.label, []).append(operator)
+        self._shrunk = [operator for operator in reversed(pair.operators) if self._lost_calls(operator)]
 
     def _lost_calls(self, operator: OperatorPair) -> bool:
         return operator.after is None or (operator.added_calls < 0 and self._pair.totals_comparable)
@@ -47,23 +46,37 @@ class Diagnosis:
 
     def predecessor(self, operator: OperatorPair) -> Operator | None:
         """Return what a new operator took over from: one of its type, or the only one that went as it came."""
-        new = operator.operator
-        if operator.before:
-            return None
-        if relatives := self._shrunk_by_label.get(new.label, [])[:_MOST_RELATIVES]:
-            return max(relatives, key=lambda old: (old.input_shapes == new.input_shapes, old.source == new.source))
-        return self._shrunk[0] if len(self._shrunk) == self._arrivals == 1 else None
+        earlier = self._predecessors.get(operator.key)
+        return earlier.before if earlier else None
 
-    def net_us(self, operator: OperatorPair) -> float:
-        """Return the time that the operator added, less what the calls that it took over used to take."""
-        earlier = self.predecessor(operator)
-        if earlier is None:
-            return operator.added_us
-        return operator.added_us - earlier.time_us * min(1, operator.added_calls / max(earlier.calls, 1))
+    def replaced_us(self, operator: OperatorPair) -> float:
+        """Return the time that a new operator's predecessor gave up to it."""
+        earlier = self._predecessors.get(operator.key)
+        if earlier is None or not self._heirs_calls[earlier.key]:
+            return 0.0
+        return max(-earlier.added_us, 0) * operator.added_calls / self._heirs_calls[earlier.key]
 
     @cached_property
-    def _arrivals(self) -> int:
-        return sum(map(self.gained_calls, self._pair.operators))
+    def _predecessors(self) -> dict[str, OperatorPair]:
+        arrivals = [operator for operator in self._pair.operators if self.gained_calls(operator)]
+        if len(arrivals) == len(self._shrunk) == 1 and not arrivals[0].before:
+            return {arrivals[0].key: self._shrunk[0]}
+        by_trait: dict[_Trait, OperatorPair] = {}
+        for earlier in self._shrunk:
+            for trait in _traits(earlier.before or earlier.operator):
+                by_trait.setdefault(trait, earlier)
+        return {
+            operator.key: relatives[0]
+            for operator in arrivals
+            if not operator.before and (relatives := [by_trait[t] for t in _traits(operator.operator) if t in by_trait])
+        }
+
+    @cached_property
+    def _heirs_calls(self) -> dict[str, float]:
+        calls: dict[str, float] = defaultdict(float)
+        for key, earlier in self._predecessors.items():
+            calls[earlier.key] += self._pair.after.operators[key].calls
+        return calls
 
     @cached_property
     def _lost_fusions(self) -> list[str]:
@@ -74,12 +87,13 @@ class Diagnosis:
                 sums = calls.setdefault(pair.operator.label, [0.0, 0.0])
                 sums[0] += pair.before.calls if pair.before else 0
                 sums[1] += pair.after.calls if pair.after else 0
+        shrunk = {operator.operator.label for operator in self._shrunk}
         if sum(after - before for before, after in calls.values()) >= 0:
             return []
         return [
             f"{label} went from {count(before, 'call')}{self._per} to {count(after) if after else 'none'}"
             for label, (before, after) in calls.items()
-            if after < before and label in self._shrunk_by_label
+            if after < before and label in shrunk
         ]
 
     def causes(self, operator: OperatorPair) -> tuple[str, ...]:
@@ -101,7 +115,7 @@ class Diagnosis:
         kind = _FAMILY_NAMES.get(family(new.label) or "")
         if self._lost_fusions and not kind:
             yield f"A lost fusion: {listing(self._lost_fusions)}."
-        calls = times(new.calls, stepped=self._pair.stepped)
+        calls = ("on AI CPU " if new.core == "AI_CPU" else "") + times(new.calls, stepped=self._pair.stepped)
         if operator.before:
             lead = f"More {kind}s" if kind else "More calls"
             yield f"{lead}: {new.label} runs {calls}, up from {count(operator.before.calls)}."
@@ -113,6 +127,11 @@ class Diagnosis:
             yield f"Another kernel: {new.label} ({now} a launch) came, and {predecessor.label} ({was}) went."
         elif not self._lost_fusions:
             yield f"A new operator: {new.label} runs {calls}, and the baseline has no such call."
+
+
+def _traits(operator: Operator) -> tuple[_Trait, ...]:
+    """Return what an operator may share with the one it replaces, the most telling first."""
+    return (operator.label, operator.input_shapes), (operator.label, operator.source), (operator.label,)
 
 
 def _of_inputs(old: Operator, new: Operator) -> Iterator[str]:

@@ -13,6 +13,7 @@ from perfguard.gate.pairs import OperatorPair, RankPair
 from perfguard.gate.procedure import relative_change
 from perfguard.gate.wording import count, listing, movement, named, percent, sentence, where
 from perfguard.model.comparison import Finding
+from perfguard.model.run import Operator
 from perfguard.model.units import format_quantity
 
 _MOST_BLAMED = 8
@@ -66,20 +67,29 @@ def contributors(case: Case, check: Check) -> Iterator[Finding]:
     for operator in _leaders(case, check):
         if operator.key in failed or not diagnosis.gained_calls(operator):
             continue
-        earlier = operator.before or diagnosis.predecessor(operator)
-        before, after = earlier.time_us if earlier else 0.0, operator.operator.time_us
+        earlier = diagnosis.predecessor(operator)
+        before = operator.before.time_us if operator.before else diagnosis.replaced_us(operator)
+        after = operator.operator.time_us
         if operator.before:
             text = movement(before, after, relative_change(before, after), "us")
         else:
             text = f"is new and takes {format_quantity(after, 'us')}"
-            text += f" where {named(earlier)} took {format_quantity(before, 'us')}" if earlier else ""
+            text += (
+                f" in place of {format_quantity(before, 'us')} of {_told_apart(earlier, operator)}" if earlier else ""
+            )
         limit = f"{percent(check.limit.value)} ({where(check.limit.set_in)})"
         message = (
             f"{named(operator.operator)}{case.place(pair.rank)} {text}, as device_time passed its limit of {limit}."
         )
         change = relative_change(before, after)
         found = Finding(OPERATOR_TIME, baseline=before, current=after, unit="us", change=change, message=message)
-        yield about(case, pair, operator, found)
+        yield about(case, pair, operator, replace(found, limit=check.limit.value))
+
+
+def _told_apart(old: Operator, new: OperatorPair) -> str:
+    if named(old) != named(new.operator):
+        return named(old)
+    return f"the same on {old.core if old.input_dtypes == new.operator.input_dtypes else old.input_dtypes}"
 
 
 def _leaders(case: Case, check: Check) -> list[OperatorPair]:
@@ -90,7 +100,7 @@ def _leaders(case: Case, check: Check) -> list[OperatorPair]:
     if check.metric != "device_time":
         return []
     diagnosis = case.diagnoses[check.pair.rank]
-    added = {o.key: net_us for o in operators if (net_us := diagnosis.net_us(o)) > 0}
+    added = {o.key: net_us for o in operators if (net_us := o.added_us - diagnosis.replaced_us(o)) > 0}
     least_us = _LEAST_SHARE * sum(added.values())
     return sorted((o for o in operators if added.get(o.key, 0) > least_us), key=lambda o: -added[o.key])[:_MOST_BLAMED]
 

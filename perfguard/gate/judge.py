@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 
 from perfguard.errors import PerfguardError
-from perfguard.gate import overview, prior
+from perfguard.gate import coverage, overview
 from perfguard.gate.admission import Reference, choose_baseline, defect, reference, renumbered
 from perfguard.gate.case import Case
-from perfguard.gate.metric_checks import DEFAULT_TOLERANCES
-from perfguard.gate.wording import count, percent
 from perfguard.model.comparison import Comparison, Finding, Verdict
 from perfguard.model.policy import Policy
 from perfguard.model.result import Baseline
@@ -20,7 +19,6 @@ from perfguard.registry import Registry
 _NO_LIMITS = Policy()
 _GROSS = 5
 _FINDING_VERDICTS = ("error", "regressed", "inconclusive", "improved")
-_GIVE_STEPS = "Say how many steps each capture holds, or profile the same number of launches."
 
 
 def judge(
@@ -52,7 +50,7 @@ def judge(
     final = exact or max_runs is None or len(current) >= max_runs
     against = reference(current[0], baselines)
     case = Case(test_id, against.runs, renumbered(current, current[0]), policy, exact, final, suite_size)
-    if obstacle := _nothing_in_common(case):
+    if obstacle := coverage.nothing_in_common(case):
         against, case = replace(against, runs=(), obstacle=obstacle), replace(case, baseline=())
 
     found = sorted(_apply_rules(case, registry), key=_severity)
@@ -73,7 +71,7 @@ def judge(
         notes=(*notes, *against.notes, *overview.notes(case)),
         runs=len(current),
         simulated=simulated,
-        open=not (final or errors or failures) and bool(doubts or _too_brief(case)),
+        open=not (final or errors or failures) and bool(doubts or coverage.too_brief(case)),
         gross=verdict == "inconclusive" and any(map(_is_gross, doubts)),
     )
 
@@ -84,19 +82,27 @@ def _apply_rules(case: Case, registry: Registry) -> list[Finding]:
         rules = registry.rules()
     except PerfguardError as error:
         return [Finding("rule", message=str(error), verdict="error")]
-    findings = []
+    findings: list[Finding] = []
     for rule in rules:
         try:
             with registry.blame(rule):
                 result = rule.check(case)
-                for found in [result] if isinstance(result, Finding) else result or ():
-                    if not isinstance(found, Finding) or found.verdict not in _FINDING_VERDICTS:
-                        raise TypeError(f"{found!r} is not a perfguard.Finding with a verdict of {_FINDING_VERDICTS}")
-                    message = found.message or f"The rule {rule.name!r} reports {found.metric} as {found.verdict}."
-                    findings.append(replace(found, rule=found.rule or rule.name, message=message))
+                findings += [_vetted(f, rule.name) for f in ([result] if isinstance(result, Finding) else result or ())]
         except PerfguardError as error:
             findings.append(Finding("rule", message=str(error), rule=rule.name, verdict="error"))
     return findings
+
+
+def _vetted(found: object, rule: str) -> Finding:
+    if not isinstance(found, Finding) or found.verdict not in _FINDING_VERDICTS:
+        raise TypeError(f"{found!r} is not a perfguard.Finding with one of the verdicts {_FINDING_VERDICTS}")
+    if not all(isinstance(n, Real | None) for n in (found.baseline, found.current, found.change, found.limit)):
+        raise TypeError(f"the baseline, current, change and limit of {found!r} must be numbers or None")
+    return found if found.rule else replace(found, rule=rule)
+
+
+def _stated(found: Finding) -> str:
+    return found.message or f"The rule {found.rule!r} finds {found.metric} {found.verdict}."
 
 
 def _severity(found: Finding) -> tuple[bool, bool, float]:
@@ -116,60 +122,19 @@ def _verdict(
     gains: list[Finding],
 ) -> tuple[Verdict, str | None]:
     if errors:
-        return "error", " ".join(dict.fromkeys(str(error.message) for error in errors))
+        return "error", " ".join(dict.fromkeys(map(_stated, errors)))
     if failures:
         return "regressed", None
     if against.obstacle:
         return "incomparable", against.obstacle
-    if reason := _too_brief(case) or _unmatched_work(case):
+    if reason := coverage.too_brief(case) or coverage.unjudged_work(case):
         return "inconclusive", reason
-    if not case.baseline:
+    if not case.baseline and (case.final or not doubts):
         return "new", "There is no baseline for this test. Record one, and commit it."
     if doubts:
         advice = " Take more runs a side, or a quieter machine." if case.final and not case.deterministic else ""
-        return "inconclusive", f"{doubts[0].message}{advice}"
+        return "inconclusive", f"{_stated(doubts[0])}{advice}"
     return "improved" if gains else "passed", None
-
-
-def _nothing_in_common(case: Case) -> str | None:
-    for pair in case.compared:
-        if not pair.totals_comparable and not any(o.before and o.after for o in pair.operators):
-            sides = [
-                count(sum(operator.calls for operator in side.operators.values()), "kernel")
-                + (" a step" if side.runs[0].steps else " and no steps")
-                for side in (pair.before, pair.after)
-            ]
-            return (
-                f"The two sides have no operator in common{case.place(pair.rank)}, and their totals cover unequal "
-                f"work: {sides[0]} in the baseline, {sides[1]} here. {_GIVE_STEPS}"
-            )
-    return None
-
-
-def _too_brief(case: Case) -> str | None:
-    """Say so if all that was measured is one short launch, whose noise is unknown."""
-    for check in case.checks:
-        duration_us, samples = check.pair.sample
-        if check.outcome.assumed and samples <= 1 and duration_us < prior.BRIEF_US:
-            return (
-                f"A single launch of {duration_us:.3g} us says nothing: a cold one takes up to 13 times as long. "
-                "Profile ten launches or more."
-            )
-    return None
-
-
-def _unmatched_work(case: Case) -> str | None:
-    """Say so if neither the totals nor the operators covered a part of the work that matters."""
-    for pair in case.compared:
-        if not pair.totals_comparable:
-            total_us = sum(operator.after.time_us for operator in pair.operators if operator.after)
-            unmatched_us = sum(operator.added_us for operator in pair.operators if not operator.before)
-            if unmatched_us > DEFAULT_TOLERANCES["device_time"] * total_us:
-                return (
-                    f"{percent(unmatched_us / total_us)} of the device time{case.place(pair.rank)} is in operators "
-                    f"that the baseline lacks, and the totals cover unequal work. {_GIVE_STEPS}"
-                )
-    return None
 
 
 def _is_gross(doubt: Finding) -> bool:

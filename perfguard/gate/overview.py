@@ -84,7 +84,7 @@ def notes(case: Case) -> Iterator[str]:
             yield f"The budget of {limit} for {key} ({where(budget.set_in)}) is not applied to simulated figures."
     if case.simulated and any(m.kind == "recorded" for pair in case.pairs for m in pair.after.metrics.values()):
         yield "Recorded metrics are shown and not gated: they were not measured on a device."
-    if any(check.outcome.assumed for check in case.checks):
+    if case.assumes_noise:
         yield _assumed_noise(case)
     elif len(case.baseline) == 1 and not case.deterministic:
         yield "The baseline has one run, so its noise was taken from the new runs. Record five."

@@ -12,8 +12,9 @@ def perfguard_rules() -> list[Rule]:
     from perfguard.gate.operator_checks import OPERATOR_TIME
     from perfguard.gate.rules.budget import BudgetRule
     from perfguard.gate.rules.changes import AiCpuRule, HostSyncRule, ToleranceRule
-    from perfguard.gate.rules.data import DataRule
+    from perfguard.gate.rules.data import DataRule, VanishedRule
     from perfguard.gate.rules.presence import ForbidRule, RequireRule
 
     tolerances = map(ToleranceRule, (*DEFAULT_TOLERANCES, OPERATOR_TIME, *KIND_TOLERANCES, NAMED))
-    return [DataRule(), *tolerances, HostSyncRule(), AiCpuRule(), BudgetRule(), ForbidRule(), RequireRule()]
+    others = (DataRule, VanishedRule, HostSyncRule, AiCpuRule, BudgetRule, ForbidRule, RequireRule)
+    return [*tolerances, *(rule() for rule in others)]

@@ -95,6 +95,7 @@ def test_several_ranks_must_have_the_same_numbers(gate):
 def test_a_gated_metric_that_has_vanished_is_an_error(gate, metrics):
     comparison = gate(run(MATMUL, metrics=metrics), WHOLE)
     assert comparison.verdict == "error"
+    assert [finding.rule for finding in comparison.findings] == ["vanished"]
     assert comparison.reason.startswith(f"{next(iter(metrics))} is in the baseline, but was not measured.")
 
 

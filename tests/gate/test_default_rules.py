@@ -210,6 +210,10 @@ class TestWithoutSteps:
     def test_only_syncs_that_come_with_the_launches_are_new(self, gate, syncs, verdict):
         assert gate(*(self.loop("Mul", 10, 700, sync_count=number) for number in (6, syncs))).verdict == verdict
 
+    def test_collectives_alone_leave_no_time_to_judge(self, gate):
+        collectives = run(op("allReduce", 5000, calls=10, communication=True), steps=0)
+        assert gate(collectives, collectives).reason.startswith("No time was judged")
+
     def test_the_span_of_the_capture_is_not_gated(self, gate):
         assert gate(*(self.loop("Mul", 10, 700, step_time=us) for us in (1e4, 9e6))).verdict == "passed"
 

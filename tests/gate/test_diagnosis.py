@@ -53,6 +53,15 @@ def test_a_float32_round_trip(causes):
     assert found["kernel_count"] == "More calls: Cast +2."
 
 
+def test_a_new_operator_is_held_against_only_the_calls_that_it_took_over(gate):
+    old, new = run(op("MatMul", 1000, calls=10)), run(op("MatMul", 900, calls=9), op("MatMul", 300, dtypes="FLOAT"))
+    finding = gate(old, new, deterministic=True).findings[1]
+    assert (finding.baseline, finding.current) == (100, 300)
+    assert finding.message.startswith(
+        "MatMul [64,64] is new and takes 300 us in place of 100 us of the same on FLOAT16,"
+    )
+
+
 def test_a_new_layout_change(causes):
     assert causes(run(MATMUL), run(MATMUL, op("TransData", 90)))["TransData"].startswith("A new layout change")
 

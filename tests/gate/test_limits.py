@@ -121,11 +121,16 @@ def test_require_fails_without_its_operator_and_suggests_the_nearest(gate):
         ({"budget": {"range:atention": "5ms"}}, "Did you mean 'range:attention'?"),
         ({"budget": {"peak_memory": "1GiB"}}, "this capture has no peak_memory"),
         ({"budget": {"op:MatMull": "5ms"}}, "The nearest that ran is 'MatMul'."),
-        ({"budget": {"tokens_per_s": "5ms"}}, "is in us, but tokens_per_s is in tokens/s"),
+        ({"budget": {"tokens_per_s": "5ms"}}, "is a time, but tokens_per_s is in tokens/s"),
+        ({"budget": {"latency": 15}}, "is a bare number, but latency is a time"),
     ],
 )
 def test_a_limit_on_something_absent_is_an_error(gate, limits, advice):
-    comparison = gate(None, run(MATMUL, metrics={"tokens_per_s": recorded(5), "range:attention": 9}), **limits)
+    comparison = gate(
+        None,
+        run(MATMUL, metrics={"tokens_per_s": recorded(5), "range:attention": 9, "latency": recorded(9, "us")}),
+        **limits,
+    )
     assert comparison.verdict == "error"
     assert advice in comparison.reason
     assert MARKER in comparison.reason
@@ -172,7 +177,12 @@ class TestOwnRules:
         assert gate(run(MATMUL), [run(MATMUL)] * 2, max_runs=2).verdict == "passed"
 
     @pytest.mark.parametrize(
-        ("check", "problem"), [(lambda _: 1 / 0, "ZeroDivisionError"), (lambda _: ["slow"], "not a perfguard.Finding")]
+        ("check", "problem"),
+        [
+            (lambda _: 1 / 0, "ZeroDivisionError"),
+            (lambda _: ["slow"], "not a perfguard.Finding"),
+            (lambda _: perfguard.Finding("x", current="9"), "must be numbers"),
+        ],
     )
     def test_a_broken_rule_is_an_error_that_names_its_plugin_and_hides_nothing(self, gate, install, check, problem):
         install(check)

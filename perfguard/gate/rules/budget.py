@@ -55,10 +55,10 @@ class BudgetRule(Rule):
 def _on_metric(case: Case, pair: RankPair, name: str, budget: Limit) -> Iterator[Finding]:
     metric = pair.after.metrics[name]
     scale, base_unit = in_base_unit(1.0, metric.unit)
-    if budget.unit not in (None, base_unit):
+    if budget.unit != base_unit and (budget.unit or base_unit in ("us", "bytes")):
         message = (
-            f"The budget for {name} ({where(budget.set_in)}) is in {budget.unit}, but {name} is in {metric.unit}. "
-            "Give the budget in the metric's unit, or as a bare number."
+            f"The budget for {name} ({where(budget.set_in)}) is {_measure(budget.unit)}, "
+            f"but {name} is {_measure(base_unit)}. Give the budget a unit that fits."
         )
         yield Finding(name, rank=pair.rank, message=message, verdict="error")
         return
@@ -67,6 +67,10 @@ def _on_metric(case: Case, pair: RankPair, name: str, budget: Limit) -> Iterator
     whole = metric.kind != "recorded" and name != "peak_memory" and not pair.after.runs[0].steps
     subject = name + case.place(pair.rank) + (" over the whole capture" if whole else "")
     yield from _against(case, found, subject, pair.after.values(name), budget, metric.better)
+
+
+def _measure(unit: str | None) -> str:
+    return {"us": "a time", "bytes": "a size"}.get(unit, f"in {unit}") if unit else "a bare number"
 
 
 def _on_operators(
@@ -101,9 +105,9 @@ def _against(
     assert found.limit is not None
     sign = 1 if better == "lower" else -1
     line = sign * found.limit + _FLOAT_ERROR * abs(found.limit)
-    if any(sign * centre(values[:runs]) <= line for runs in range(1, len(values) + 1)):
-        return
     current = centre(values)
+    if sign * current <= line:
+        return
     figure, limit = format_quantity(current, found.unit), format_quantity(found.limit, found.unit)
     message = (
         f"{subject} is {figure}, {'over' if better == 'lower' else 'under'} "

@@ -36,7 +36,7 @@ def nearest_operator(case: Case, pattern: str) -> str:
 
 
 class DataRule(Rule):
-    """Objects when a named metric or operator is absent, or a gated metric of the baseline has gone."""
+    """Objects when a named metric or operator is absent."""
 
     name = "data"
 
@@ -47,7 +47,15 @@ class DataRule(Rule):
                 if problem := _problem(case, key, limit):
                     message = f"The {kind} for {key} ({where(limit.set_in)}) cannot be checked: {problem}"
                     yield Finding(key, message=message.rstrip(), verdict="error")
-        yield from _vanished(case)
+
+
+class VanishedRule(Rule):
+    """Objects when a gated metric of the baseline has gone or changed its unit. A new baseline mends this."""
+
+    name = "vanished"
+
+    def check(self, evidence: Evidence) -> Iterator[Finding]:
+        return _vanished(Case.of(evidence))
 
 
 def _problem(case: Case, key: str, limit: Limit) -> str | None:
