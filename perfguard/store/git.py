@@ -7,6 +7,7 @@ import subprocess
 from datetime import datetime, timezone
 from pathlib import Path
 
+from perfguard.errors import PerfguardError
 from perfguard.model.result import Revision
 
 _TIMEOUT_S = 120
@@ -63,6 +64,23 @@ def current_branch(root: Path, head: str) -> str | None:
             for branch in filter(None, map(os.environ.get, names)):
                 return branch.removeprefix("origin/")
     return None
+
+
+def files_at(root: Path, name: str, folder: Path) -> dict[str, bytes]:
+    """Return the JSON files that a folder held at a commit, by their path within it. Raises PerfguardError."""
+    top = Path(git(root, "rev-parse", "--show-toplevel"))
+    if not top.is_absolute() or not folder.resolve().is_relative_to(top):
+        raise PerfguardError(f"{folder} is not in a git repository, so there is no {name} to compare it with.")
+    if (found := commit_named(root, name)) is None:
+        raise PerfguardError(f"git knows no commit {name!r} here. Check the spelling, or fetch it.")
+    tree = f"{found.commit}:{'/'.join(folder.resolve().relative_to(top).parts)}"
+    listed = git_bytes(top, "ls-tree", "-r", "-z", tree) or b""
+    entries = (os.fsdecode(line).partition("\t") for line in listed.split(b"\0"))
+    return {
+        path: git_bytes(top, "cat-file", "blob", about.split()[2]) or b""
+        for about, _, path in entries
+        if path.endswith(".json")
+    }
 
 
 def iso_time(seconds: int) -> str:

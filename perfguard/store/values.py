@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 from perfguard.model.identity import Identity
+from perfguard.model.run import Run
 
 
 def rounded(value: float, digits: int) -> float:
@@ -34,3 +37,11 @@ def identity_document(identity: Identity) -> dict[str, Any]:
 def text_table(table: dict[str, str]) -> dict[str, str]:
     """Return a table sorted, and as text even where a plugin gave numbers."""
     return {str(key): str(value) for key, value in sorted(table.items())}
+
+
+def device_time_us(runs: Sequence[Run]) -> float | None:
+    """Return the figure that stands for some runs: the median over them of the slowest rank's device time."""
+    by_run = [
+        [r.metrics["device_time"].value for r in run.ranks.values() if "device_time" in r.metrics] for run in runs
+    ]
+    return median(map(max, by_run)) if by_run and all(by_run) else None

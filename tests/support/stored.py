@@ -4,11 +4,16 @@ import os
 import random
 import subprocess
 from dataclasses import replace
+from functools import cache
 
+from perfguard.gate.judge import judge
 from perfguard.model.comparison import Comparison, Finding, MetricChange, OperatorChange
 from perfguard.model.identity import Identity
 from perfguard.model.result import Baseline, Result
 from perfguard.model.run import Metric, Operator, Rank, Run
+from perfguard.registry import Registry
+from perfguard.store.git import revision
+from perfguard.store.history import History, new_report
 
 SIMULATED = Identity("sim", "910B2", settings={"task-time": "l1"}, simulated=True)
 MEASURED = Identity("torch-npu", "910B2", settings={"task-time": "l1"})
@@ -137,3 +142,37 @@ class Repository:
         self.git("add", "-A")
         self.git("commit", "-q", "--allow-empty", "-m", "A change")
         return self.git("rev-parse", "HEAD").strip()
+
+
+class Project(Repository):
+    """A repository with a history, whose runs are judged by the real gate against that history."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        (root / "model.py").write_text("")
+        self.history = History(root / ".npuprof" / "history.db")
+
+    def store(self, *runs, root=None, **fields):
+        self.history.add(new_report([make_result(*runs, **fields)], revision(root or self.root)))
+
+    def reference(self, root=None):
+        """Return the MatMul time of each reference run, or None if there is no reference."""
+        entries = self.history.references(root or self.root).get(TEST)
+        return entries and [run.ranks[0].metrics["device_time"].value - 200 for run in entries[0].runs]
+
+    def gate(self, measure, *, accept=False):
+        """Call ``measure`` for as many runs as the gate wants, store the result and return its verdict."""
+        baselines = self.history.references(self.root).get(TEST, [])
+        runs = [measure() for _ in range(5 if accept else 1)]
+        while (comparison := judge(TEST, runs, baselines, registry=_registry(), max_runs=5)).open:
+            runs.append(measure())
+        baseline = baselines[0] if baselines else None
+        failed = comparison.verdict == "regressed" and not accept
+        result = Result(TEST, comparison, tuple(runs), baseline, failed=failed, accepted=accept)
+        self.history.add(new_report([result], revision(self.root)))
+        return comparison.verdict
+
+
+@cache
+def _registry():
+    return Registry.installed()

@@ -24,14 +24,14 @@ class Baselines:
 
     def __init__(self, folder: Path, root: Path) -> None:
         self.folder = folder
-        self._shown = folder.relative_to(root) if folder.is_relative_to(root) else folder
+        self.shown = folder.relative_to(root) if folder.is_relative_to(root) else folder
         self._copied: dict[str, bytes] | None = None
         self._by_file: dict[str, dict[str, list[Baseline]] | PerfguardError] = {}
 
     def snapshot(self) -> dict[str, str]:
         """Return every file, byte for byte, as plain data. A damaged one is reported where it is used."""
         files = {plain_text(name): (self._read(name) or b"").decode("latin-1") for name in self._names()}
-        return {_SHOWN_AS: plain_text(str(self._shown)), **files}
+        return {_SHOWN_AS: plain_text(str(self.shown)), **files}
 
     @classmethod
     def from_snapshot(cls, snapshot: Mapping[str, str]) -> Baselines:
@@ -129,7 +129,7 @@ class Baselines:
             except FileNotFoundError:
                 return []
             except OSError as error:
-                raise _unreadable(self._shown, error) from error
+                raise _unreadable(self.shown, error) from error
         return sorted(name for name in names if "-" in name and not name.startswith("."))
 
     def _names(self) -> list[str]:
@@ -147,11 +147,11 @@ class Baselines:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise _unreadable(self._shown / name, error) from error
+            raise _unreadable(self.shown / name, error) from error
 
     def _parse(self, name: str) -> list[tuple[Entry, Baseline]]:
         raw = self._read(name)
-        return [] if raw is None else parse(raw, plain_text(str(self._shown / name)))
+        return [] if raw is None else parse(raw, plain_text(str(self.shown / name)))
 
     @contextmanager
     def _editing(self, changed: list[Path]) -> Iterator[Callable[[str], _Entries]]:
@@ -182,7 +182,7 @@ class Baselines:
     def _write(self, files: dict[str, _Entries]) -> None:
         for name in files:
             if is_read_only(self.folder / name):
-                raise PerfguardError(f"{self._shown / name} is read-only. Make it writable (chmod u+w) and run again.")
+                raise PerfguardError(f"{self.shown / name} is read-only. Make it writable (chmod u+w) and run again.")
         for leftover in self.folder.rglob(TEMPORARY):
             with suppress(OSError):
                 leftover.unlink()

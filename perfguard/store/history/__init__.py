@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -11,13 +12,29 @@ from perfguard.errors import PerfguardError
 from perfguard.model.result import Baseline, Report, Result, Revision
 from perfguard.store.history.database import reading, writing
 from perfguard.store.history.references import References
+from perfguard.store.history.rows import digest
+from perfguard.store.history.run_rows import figure
 from perfguard.store.history.sessions import Session, read_report, read_sessions, write_report
+
+_ID_BYTES = 10
 
 
 def new_report(results: Iterable[Result], revision: Revision) -> Report:
     """Return a report that starts now, under an id that no other machine will choose."""
     started = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-    return Report(os.urandom(10).hex(), started, tuple(results), revision)
+    return Report(os.urandom(_ID_BYTES).hex(), started, tuple(results), revision)
+
+
+def imported_report(result: Result, revision: Revision) -> Report:
+    """Return a report whose id comes from its test, commit and figures, so that it can be stored only once."""
+    content: list[object] = [result.id, revision.commit]
+    for run in result.runs:
+        content.append(run.identity.fields())
+        for number, rank in sorted(run.ranks.items()):
+            times = rank.metrics["device_time"].values if "device_time" in rank.metrics else ()
+            operators = sorted((key, figure(operator.time_us)) for key, operator in rank.operators.items())
+            content += [number, [figure(time_us) for time_us in times], operators]
+    return replace(new_report([result], revision), id=digest(content)[:_ID_BYTES].hex())
 
 
 class History:

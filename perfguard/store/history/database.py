@@ -6,10 +6,8 @@ folder and works on network file systems.
 
 from __future__ import annotations
 
-import json
 import os
 import sqlite3
-import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -91,7 +89,7 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.ProgrammingError, sqlite3.InterfaceError):
         raise
-    except (sqlite3.DatabaseError, DamagedError, zlib.error, json.JSONDecodeError, UnicodeDecodeError) as error:
+    except (sqlite3.DatabaseError, DamagedError, UnicodeDecodeError) as error:
         raise _explain(path, str(error)) from error
     except OSError as error:
         raise _explain(path, f"unable to open: {error.strerror}") from error

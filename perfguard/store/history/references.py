@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from statistics import median, median_low
+from statistics import median
 
 from perfguard.model.result import Baseline
 from perfguard.store.history.database import reading
@@ -150,12 +150,7 @@ def _window(candidates: list[_Candidate], *, exact: bool) -> list[_Candidate]:
     noise = 0.0 if exact or len(levels) < 2 else median(abs(b - a) for a, b in pairwise(levels))
     fastest = min(ends, key=medians.__getitem__)
     end = fastest if medians[len(levels)] - medians[fastest] > max(_LEAST_CREEP, 2 * noise) else len(levels)
-    window = candidates[max(end - size, 0) : end]
-    if len(window) < _WINDOW:
-        return window
-    middle = median_low(candidate.level for candidate in window)
-    spread = median_low(abs(candidate.level - middle) for candidate in window)
-    return [candidate for candidate in window if abs(candidate.level - middle) <= max(0.05, 7.5 * spread)]
+    return candidates[max(end - size, 0) : end]
 
 
 def _baseline(rows: Rows, test_id: str, identity_id: int, candidates: list[_Candidate]) -> Baseline:
@@ -172,6 +167,6 @@ def _baseline(rows: Rows, test_id: str, identity_id: int, candidates: list[_Cand
         date=newest.started,
         kept_in="the history",
     )
-    if window[-1] is not candidates[-1] and window[-1].level < candidates[-1].level:
+    if window[-1] is not candidates[-1]:
         return replace(baseline, reason="Later runs were slower, and none of them was accepted.")
     return baseline

@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from statistics import median
+import math
 
 from perfguard.model.result import Baseline, Result
 from perfguard.model.run import Run
 from perfguard.store.history.comparison_document import read_comparison, without_defaults, write_comparison
-from perfguard.store.history.rows import Rows, to_json
+from perfguard.store.history.rows import Rows, decoding, to_json
 from perfguard.store.history.run_rows import figure, read_run, write_identity, write_run
-from perfguard.store.values import plain_text
+from perfguard.store.values import device_time_us, plain_text
 
 _BASELINE_KEYS = ("test_id", "switches", "commit", "date", "reason", "kept_in")
 _FINDING_COLUMNS = ("metric", "operator", "input_shapes", "rank", "baseline", "current", "unit", "change", "source")
-
-
-def device_time_us(runs: Sequence[Run]) -> float | None:
-    """Return the figure that stands for some runs: the median over them of the slowest rank's device time."""
-    by_run = [
-        [r.metrics["device_time"].value for r in run.ranks.values() if "device_time" in r.metrics] for run in runs
-    ]
-    return figure(median(map(max, by_run))) if by_run and all(by_run) else None
 
 
 def write_result(rows: Rows, session_id: int, result: Result) -> None:
@@ -42,7 +33,7 @@ def write_result(rows: Rows, session_id: int, result: Result) -> None:
         verdict=result.verdict,
         failed=result.failed,
         accepted=result.accepted,
-        device_time_us=device_time_us(result.runs),
+        device_time_us=figure(device_time_us(result.runs) or math.nan),
         baseline_id=_write_baseline(rows, baseline) if baseline else None,
         context_id=rows.write_document(context),
         outcome_id=rows.write_document(outcome | without_defaults(plots=result.plots, captures=result.captures)),
@@ -65,6 +56,7 @@ def _write_baseline(rows: Rows, baseline: Baseline) -> int:
     return baseline_id
 
 
+@decoding()
 def read_result(rows: Rows, result_id: int) -> Result:
     test_id, verdict, failed, accepted, baseline_id, context_id, outcome_id, reason = rows.one(
         "test_id, verdict, failed, accepted, baseline_id, context_id, outcome_id, reason", "_results", result_id

@@ -6,7 +6,8 @@ import hashlib
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from perfguard.store.values import plain_text
@@ -14,6 +15,15 @@ from perfguard.store.values import plain_text
 
 class DamagedError(Exception):
     """A row is missing or makes no sense."""
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Take rows that do not fit together for damage, which SQLite cannot see."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, zlib.error) as error:
+        raise DamagedError(f"a stored run makes no sense: {error!r}") from error
 
 
 def _plain(value: Any) -> object:

@@ -9,7 +9,7 @@ from typing import Any
 
 from perfguard.model.identity import Identity
 from perfguard.model.run import Metric, Operator, Rank, Run
-from perfguard.store.history.rows import Rows, pack, to_json, unpack
+from perfguard.store.history.rows import Rows, decoding, pack, to_json, unpack
 from perfguard.store.values import identity_document, rounded, text_table
 
 _DIGITS, _COUNTER_DIGITS = 7, 4
@@ -40,6 +40,7 @@ def write_identity(rows: Rows, identity: Identity) -> int:
     return rows.once("_identities", **{**columns, "settings": to_json(columns["settings"])})[0]
 
 
+@decoding()
 def read_identity(rows: Rows, identity_id: int) -> Identity:
     backend, chip, ranks, settings, simulated = rows.one(
         "backend, chip, ranks, settings, simulated", "_identities", identity_id
@@ -117,6 +118,7 @@ def _write_layout(rows: Rows, rank: Rank, counters: list[str]) -> int:
     return layout_id
 
 
+@decoding()
 def read_run(rows: Rows, run_id: int) -> Run:
     identity_id, origin_id = rows.one("identity_id, origin_id", "_runs", run_id)
     origin = rows.one("versions, environment, notes, gaps", "_origins", origin_id)

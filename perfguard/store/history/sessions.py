@@ -49,5 +49,17 @@ def read_report(rows: Rows, session: Session) -> Report:
     return Report(session.id, session.started, results, session.revision)
 
 
-def count_verdicts(rows: Rows, session: Session) -> dict[str, int]:
-    return dict(rows.all("SELECT verdict, count(*) FROM _results WHERE session_id = ? GROUP BY verdict", session.row))
+def read_verdicts(rows: Rows, session: Session) -> list[dict[str, str]]:
+    query = "SELECT name, verdict FROM _results r JOIN _tests t ON t.id = test_id WHERE session_id = ? ORDER BY r.id"
+    return [{"id": name, "verdict": verdict} for name, verdict in rows.all(query, session.row)]
+
+
+def latest_results(rows: Rows) -> list[tuple[str, str | None, str | None, int | None, int, float | None, str, int]]:
+    """Return, for each test and identity: id, backend, chip, simulated, its number of results, and of the latest one
+    the device time, the verdict and the session's row."""
+    return rows.all(
+        "SELECT t.name, backend, chip, simulated, results, device_time_us, verdict, session_id FROM ("
+        " SELECT test_id, identity_id, count(*) AS results, max(started), device_time_us, verdict, session_id"
+        " FROM _results JOIN _sessions s ON s.id = session_id GROUP BY test_id, identity_id"
+        ") JOIN _tests t ON t.id = test_id LEFT JOIN _identities i ON i.id = identity_id ORDER BY t.name, identity_id"
+    )

@@ -1,0 +1,102 @@
+"""``perfguard report``."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from perfguard.cli.common import EXIT_USAGE, dir_option, json_option, print_json, project_settings
+from perfguard.errors import PerfguardError, UsageError
+
+if TYPE_CHECKING:
+    from perfguard.model.result import Report, Result
+    from perfguard.store.history import History
+
+
+@click.command("report")
+@click.argument("session", required=False)
+@click.option("--commit", metavar="REV", help="Report each test's latest result at this commit, from all its sessions.")
+@click.option(
+    "--report",
+    "-o",
+    "paths",
+    metavar="PATH",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Write a .json, .html, .md or .csv report. Repeatable.",
+)
+@dir_option
+@json_option
+def report(session: str | None, commit: str | None, paths: tuple[Path, ...], folder: str | None, as_json: bool) -> None:
+    """Write a stored session's reports and plots again.
+
+    SESSION is an id from `perfguard history list`, or its start; by default, the latest. The exit code is 0 whatever
+    the verdicts were.
+    """
+    from perfguard.model.names import file_name
+    from perfguard.registry import Registry
+    from perfguard.report.document import document
+    from perfguard.report.text import explain, summary
+    from perfguard.report.writing import check_paths, write_reports
+    from perfguard.store.history import History
+
+    if session and commit:
+        raise UsageError("Give a session or --commit, not both.")
+    settings = project_settings(dir=folder)
+    registry = Registry.installed()
+    check_paths(paths, registry)
+    history = History(settings.history)
+    stored = _at_commit(history, settings.root, commit) if commit else history.report(session)
+    plots = settings.dir / "plots" / file_name(stored.id)[:8]
+    stored = replace(stored, results=tuple(_redrawn(result, plots) for result in stored.results))
+    problems = write_reports(stored, paths, settings.dir, registry)
+    if as_json:
+        print_json(document(stored))
+    else:
+        for result in stored.results:
+            if result.failed:
+                click.echo(f"{explain(result)}\n")
+        click.echo(summary(stored, width=shutil.get_terminal_size((120, 24)).columns, colour=sys.stdout.isatty()))
+    for problem in problems:
+        click.echo(f"Error: {problem}", err=True)
+    if problems:
+        sys.exit(EXIT_USAGE)
+
+
+def _at_commit(history: History, root: Path, name: str) -> Report:
+    """Join the sessions of a commit, such as a CI run's shards. Uncommitted changes count only if there is no other."""
+    from perfguard.store.git import commit_named
+
+    known = commit_named(root, name)
+    start = known.commit if known and known.commit else name
+    sessions = [s for s in history.sessions(required=True) if (s.revision.commit or "").startswith(start)]
+    sessions = [session for session in sessions if session.revision.commit == start] or sessions
+    if len(commits := {session.revision.commit for session in sessions}) != 1:
+        raise PerfguardError(
+            f"The history has runs of {len(commits) or 'no'} commits that match {name!r}. "
+            "`perfguard history list` shows the commits."
+        )
+    reports = [history.report(s.id) for s in [s for s in sessions if not s.revision.dirty] or sessions]
+    latest: dict[str, dict[object, Result]] = {}
+    for result in (result for each in reports for result in each.results):
+        of_test = latest.setdefault(result.id, {})
+        of_test.pop(None, None)  # A failed measurement has no identity, and any later result replaces it.
+        of_test[result.runs[0].identity if result.runs else None] = result
+    return replace(reports[-1], results=tuple(result for of_test in latest.values() for result in of_test.values()))
+
+
+def _redrawn(result: Result, folder: Path) -> Result:
+    """The stored paths may be another machine's, or hold a later run's plots by now."""
+    from perfguard.report.plots import draw
+
+    result = replace(result, plots=())
+    try:
+        return replace(result, plots=tuple(map(str, draw(result, folder))))
+    except PerfguardError as error:
+        click.echo(f"Warning: {error}", err=True)
+        return result

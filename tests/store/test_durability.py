@@ -1,0 +1,141 @@
+"""Many writers, kills and a full disk."""
+
+import resource
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from perfguard.errors import PerfguardError
+from perfguard.model.result import Revision
+from perfguard.model.run import Operator
+from perfguard.store.baselines import Baselines
+from perfguard.store.files import write_atomically
+from perfguard.store.history import History, new_report
+from support.stored import TEST, full_result, make_baseline, make_result, make_run
+
+TESTS = Path(__file__).parents[1]
+PRELUDE = """
+import os, sys
+from pathlib import Path
+sys.path.insert(0, sys.argv[1])
+from support.stored import *
+from perfguard.model.result import Revision
+from perfguard.store.baselines import Baselines
+history, baselines = History(Path("history.db")), Baselines(Path("baselines"), Path())
+"""
+
+
+def run_script(folder, script):
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script), TESTS]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+
+
+def test_eight_writers_that_start_together_lose_nothing(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import multiprocessing, sqlite_utils
+        context = multiprocessing.get_context("fork")
+        together = context.Barrier(8)
+        def write(writer):
+            together.wait()
+            for number in range(3):
+                history.add(new_report([make_result(test=f"{writer}-{number}")], Revision()))
+            together.wait()
+            for number in range(3):
+                baselines.save([make_baseline(test=f"t.py::test[{writer}-{number}]")])
+        for writer in range(8):
+            context.Process(target=write, args=[writer]).start()
+        """,
+    )
+    assert done.stderr == ""
+    history = History(tmp_path / "history.db")
+    assert len({history.report(session.id).results[0].id for session in history.sessions()}) == 24
+    assert len(Baselines(tmp_path / "baselines", tmp_path).test_ids("t.py")) == 24
+
+
+def test_kills_at_random_moments_lose_nothing():
+    script = TESTS.parent / "benchmarks" / "durability.py"
+    command = [sys.executable, script, "--kills=12", "--writers=3", "--seed=1"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines()[-1].startswith("| 12 |")
+
+
+def test_a_kill_after_pages_reached_the_file_is_rolled_back_by_the_next_reader(tmp_path):
+    history = History(tmp_path / "history.db")
+    history.add(report := new_report([full_result()], Revision()))
+    before = history.path.read_bytes()
+    run_script(
+        tmp_path,
+        """
+        from perfguard.store.history import write_report, writing
+        with writing(history.path) as rows:
+            rows.connection.execute("PRAGMA cache_size = 1")
+            write_report(rows, new_report([make_result(make_run(n), test=str(n)) for n in range(200)], Revision()))
+            os.kill(os.getpid(), 9)
+        """,
+    )
+    assert history.path.read_bytes() != before
+    assert history.report() == report
+    assert history.path.read_bytes() == before
+
+
+@contextmanager
+def disk_full_at(size):
+    """Make writes fail, for real, past this place in any file."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.parametrize("room", [0, 0.2, 1.0, 1.1])
+def test_a_full_disk_leaves_the_history_whole(tmp_path, room):
+    history = History(tmp_path / "history.db")
+    history.add(first := new_report([full_result()], Revision()))
+    second = new_report([make_result(make_run(800 + number), test=str(number)) for number in range(100)], Revision())
+    with (
+        pytest.raises(PerfguardError, match=r"history\.db.*intact.*disk space"),
+        disk_full_at(int(history.path.stat().st_size * room)),
+    ):
+        history.add(second)
+    assert history.report() == first
+    assert history.add(second)
+
+
+def test_a_full_disk_changes_no_baseline_file(tmp_path):
+    baselines = Baselines(tmp_path, tmp_path)
+    baselines.save([make_baseline(test="a.py::test"), make_baseline()])
+    before = baselines.snapshot()
+    large = make_run(extra=[Operator(f"Op{number}", time_us=1.0, calls=1.0) for number in range(200)])
+    with pytest.raises(PerfguardError, match=r"test_model\.py\.json.*free space"), disk_full_at(4096):
+        baselines.save([make_baseline(make_run(900), test="a.py::test"), make_baseline(large)])
+    assert baselines.snapshot() == before
+    assert not list(tmp_path.rglob("*.tmp"))
+
+
+def test_an_update_clears_what_a_killed_one_left(tmp_path):
+    baselines = Baselines(tmp_path, tmp_path)
+    (file,) = baselines.save([make_baseline()])
+    file.with_name(".perfguard-0123.tmp").write_text('{"format"')
+    assert baselines.test_ids("tests/test_model.py") == {TEST}
+    baselines.save([make_baseline()])
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
+    file, link = tmp_path / "file", tmp_path / "link"
+    file.touch(mode=0o640)
+    link.symlink_to(file)
+    write_atomically(link, "新\udc80")
+    assert (link.is_symlink(), file.read_text(), file.stat().st_mode & 0o777) == (True, "新\\udc80", 0o640)
