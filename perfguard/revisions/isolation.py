@@ -1,0 +1,90 @@
+"""The environment in which a side builds and runs its own code, and nobody else's."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from importlib.metadata import distributions
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from perfguard.errors import UsageError
+from perfguard.revisions import redirect
+from perfguard.revisions.repository import plain_environment
+
+_SEARCH_PATHS = ("PYTHONPATH", "PATH", "LD_LIBRARY_PATH", "ASCEND_CUSTOM_OPP_PATH")
+_SOURCE_FOLDERS = (".", "src", "python", "lib")
+_INSTALLS_PROJECT = re.compile(
+    r"\bpip3?\s+install\b.*\s['\"]?(-e|--editable|\.|\S+\.whl)|setup\.py\s+(install|develop)"
+)
+
+
+def check_build(command: str) -> None:
+    """Refuse a build that would replace the user's installed project, for both sides and for good."""
+    for part in re.split(r"&&|[;|\n]", command):
+        if _INSTALLS_PROJECT.search(part) and "NPUPROF_SITE" not in part:
+            raise UsageError(
+                f"The build command `{part.strip()}` would install into your environment, which both sides share. "
+                "Build in place, or use: --build 'pip install --no-deps --target \"$NPUPROF_SITE\" .'"
+            )
+
+
+class Isolation:
+    """Keeps one side's processes to its worktree."""
+
+    def __init__(self, checkout: Path, root: Path, tree: Path, folder: Path) -> None:
+        """``root`` is the project's folder in the checkout, and ``folder`` is the side's own."""
+        self._startup, site = folder / "startup", folder / "site"
+        self._startup.mkdir()
+        site.mkdir()
+        where = (str(checkout), str(tree), str(site))
+        moved = self._moved = redirect.Redirect(*where, {}).moved
+        homes = [Path(moved(str(home))) for home in (checkout, root, *_installed_from(checkout))]
+        plan = dict(zip(("checkout", "tree", "site"), where, strict=True), packages=_packages(homes))
+        (self._startup / redirect.PLAN).write_text(json.dumps(plan), encoding="utf-8")
+        shutil.copy(redirect.__file__, self._startup / "sitecustomize.py")
+
+        variables = plain_environment() | {"NPUPROF_SITE": str(site), "NPUPROF_CHECKOUT": str(checkout)}
+        variables.pop("GITHUB_STEP_SUMMARY", None)  # Single runs have nothing to say there.
+        for name in filter(variables.get, _SEARCH_PATHS):
+            variables[name] = os.pathsep.join(map(moved, variables[name].split(os.pathsep)))
+        first = {"PYTHONPATH": [self._startup, site], "PATH": [site / "bin"]}
+        for name, folders in first.items():
+            variables[name] = os.pathsep.join(filter(None, [*map(str, folders), variables.get(name)]))
+        self.environment = variables
+
+    def argument(self, text: str) -> str:
+        """Point an argument that is an absolute path into the checkout at the worktree."""
+        path = text.partition("=")[2] if text.startswith("--") else text.partition("::")[0]
+        moved = self._moved(path)
+        is_data = text.startswith("--") and not os.path.lexists(moved)  # Such as a folder that git ignores.
+        return text if is_data else text.replace(path, moved, 1)
+
+    def strays(self) -> list[str]:
+        """Return the files of the checkout whose code ran since the last call."""
+        record = self._startup / redirect.STRAYS
+        found = record.read_text(encoding="utf-8").splitlines() if record.exists() else []
+        record.unlink(missing_ok=True)
+        return sorted(set(found))
+
+
+def _installed_from(checkout: Path) -> list[Path]:
+    """Return the folders of the checkout from which something was installed with pip."""
+    folders = []
+    for distribution in distributions():
+        with suppress(ValueError, KeyError, TypeError):
+            address = urlparse(json.loads(distribution.read_text("direct_url.json") or "")["url"])
+            folder = Path(unquote(address.path)).resolve()
+            if address.scheme == "file" and folder.is_relative_to(checkout):
+                folders.append(folder)
+    return folders
+
+
+def _packages(homes: list[Path]) -> dict[str, str]:
+    sources = [home / source for home in homes for source in _SOURCE_FOLDERS]
+    found = {marker.parent.name: str(source) for source in sources for marker in source.glob("*/__init__.py")}
+    return {name: source for name, source in found.items() if name not in sys.stdlib_module_names}

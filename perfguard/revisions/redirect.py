@@ -1,0 +1,108 @@
+"""Makes a Python process import the project from one worktree, and reports whatever escaped that.
+
+This file is copied to a folder on PYTHONPATH as ``sitecustomize.py``, so that it reaches every process that a test
+starts, after the editable installs have set themselves up. It must import nothing but the standard library.
+"""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+PLAN = "redirect.json"
+STRAYS = "strays.txt"
+
+
+class Redirect:
+    """A finder that asks the other finders, and moves an answer that lies in the user's checkout."""
+
+    def __init__(self, checkout: str, tree: str, site: str, packages: dict[str, str]) -> None:
+        self._checkout, self._tree, self._site = Path(checkout), Path(tree), Path(site)
+        self._packages = packages
+        """The folder in the worktree that holds each of the project's packages, wherever they are installed."""
+        prefixes = (Path(os.path.realpath(folder)) for folder in (sys.prefix, Path(sys.executable).parent))
+        self._environments = [folder for folder in prefixes if self._checkout in folder.parents]
+        self._asking: set[str] = set()
+
+    def moved(self, path: str) -> str:
+        """Return the worktree's counterpart of a path in the checkout, and any other path as it is."""
+        real = Path(os.path.realpath(path))
+        if not Path(path).is_absolute() or not real.is_relative_to(self._checkout):
+            return path
+        inside = real.relative_to(self._checkout)
+        if {"site-packages", "dist-packages"} & set(inside.parts) or any(map(real.is_relative_to, self._environments)):
+            return path
+        return str(self._tree / inside)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        spec = self._ask_the_others(name, path, target)
+        if spec is None:
+            return None
+        folders = spec.submodule_search_locations
+        if not spec.has_location or spec.origin is None:
+            if folders and any(self.moved(folder) != folder for folder in folders):  # A namespace package.
+                spec.submodule_search_locations = [self.moved(folder) for folder in folders]
+            return spec
+        origin = self.moved(spec.origin)
+        if name in self._packages and not any(map(Path(origin).is_relative_to, (self._tree, self._site))):
+            return PathFinder.find_spec(name, [self._packages[name]])
+        if origin == spec.origin:
+            return spec
+        if not Path(origin).exists():
+            raise ModuleNotFoundError(
+                f"No module named {name!r} on this side. It is only in the checkout, at {spec.origin}. "
+                "If it is built or generated, give a --build command.",
+                name=name,
+            )
+        folders = None if folders is None else [self.moved(folder) for folder in folders]
+        return spec_from_file_location(name, origin, submodule_search_locations=folders)
+
+    def _ask_the_others(self, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+        if name in self._asking:  # Another finder is asking everyone too.
+            return None
+        self._asking.add(name)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            later = finders[finders.index(self) + 1 :] if self in finders else []
+            return next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        finally:
+            self._asking.discard(name)
+
+    def strays(self) -> list[str]:
+        """Return the modules and native libraries that this process has loaded from the checkout."""
+        files = set()
+        for module in list(sys.modules.values()):
+            with suppress(AttributeError):  # Not by getattr, which would wake lazy modules.
+                files.add(object.__getattribute__(module, "__dict__").get("__file__"))
+        with suppress(OSError):
+            maps = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text(errors="replace").splitlines())
+            files.update(fields[5] for fields in maps if len(fields) == 6 and "x" in fields[1])
+        return sorted(file for file in files if isinstance(file, str) and self.moved(file) != file)
+
+
+def _install(folder: Path) -> None:
+    redirect = Redirect(**json.loads((folder / PLAN).read_text(encoding="utf-8")))
+    sys.path[:] = map(redirect.moved, sys.path)
+    sys.meta_path.insert(0, redirect)
+
+    @atexit.register
+    def report() -> None:
+        if strays := redirect.strays():
+            with suppress(OSError), (folder / STRAYS).open("a", encoding="utf-8", errors="replace") as file:
+                file.writelines(f"{stray}\n" for stray in strays)
+
+    later = sys.path[sys.path.index(str(folder)) + 1 :] if str(folder) in sys.path else []
+    if (shadowed := PathFinder.find_spec("sitecustomize", later)) and shadowed.loader:
+        shadowed.loader.exec_module(module_from_spec(shadowed))
+
+
+if __name__ == "sitecustomize":
+    _install(Path(__file__).parent)

@@ -1,0 +1,135 @@
+"""Temporary git worktrees. The user's files, index, branches and stash are only ever read."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from perfguard.errors import PerfguardError
+from perfguard.revisions.repository import git
+
+_PREFIX = "perfguard-revisions-"
+_GITLINK = "160000"
+
+
+@contextmanager
+def scratch_folder(checkout: Path) -> Iterator[Path]:
+    """Yield a folder for worktrees that is removed on any exit but SIGKILL, and after that by the next command."""
+    with _signals_handled_by(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
+        _sweep(checkout)
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        try:
+            with _held(folder):
+                if folder.is_relative_to(checkout):
+                    raise PerfguardError(f"The temporary folder {folder} is inside the checkout. Set TMPDIR elsewhere.")
+                yield folder
+        finally:
+            with _uninterrupted():
+                _delete(folder)
+
+
+@contextmanager
+def worktree(checkout: Path, commit: str | None, path: Path) -> Iterator[None]:
+    """Put a commit at ``path``, or with None the checkout's files as they are now, less those that git ignores."""
+    with ExitStack() as cleanup:
+        _add(checkout, commit, path, cleanup)
+        yield
+
+
+def _add(repository: Path, commit: str | None, path: Path, cleanup: ExitStack) -> None:
+    cleanup.callback(_remove, repository, path)
+    with _uninterrupted(resume=True):
+        git(repository, "worktree", "add", "--detach", "--no-checkout", path, commit or "HEAD")
+    if commit is None:
+        git(path, "read-tree", "HEAD")
+        _copy_files(repository, path)
+        return
+    git(path, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
+    for entry in git(path, "ls-files", "--stage", "-z").split("\0"):
+        description, _, name = entry.partition("\t")
+        if description.startswith(_GITLINK) and (repository / name / ".git").exists():
+            _sweep(repository / name)
+            _add(repository / name, description.split()[1], path / name, cleanup)
+
+
+def _copy_files(repository: Path, target: Path) -> None:
+    listed = git(repository, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")
+    names = [name for name in dict.fromkeys(listed) if name]
+    environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
+    for name in names:
+        source, copy = repository / name, target / name
+        if name.startswith(environments) or source.parent.resolve() != source.parent:
+            continue  # A virtual environment, or a tracked folder that has become a link.
+        try:
+            if source.is_symlink() or source.is_file():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(source, copy, follow_symlinks=False)
+            elif (source / ".git").exists():
+                _copy_files(source, copy)
+        except OSError as error:
+            raise PerfguardError(
+                f"Cannot copy {source} to {target}: {error.strerror}. Let git ignore it, or set TMPDIR elsewhere."
+            ) from None
+
+
+def _remove(repository: Path, path: Path) -> None:
+    with _uninterrupted(resume=True):
+        _delete(path)
+        with suppress(PerfguardError):  # It was never added.
+            git(repository, "worktree", "remove", "--force", "--force", path)
+
+
+def _delete(folder: Path) -> None:
+    for parent, _, _ in os.walk(folder):
+        with suppress(OSError):  # Builds leave read-only folders.
+            Path(parent).chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sweep(repository: Path) -> None:
+    """Remove the worktrees of commands that were killed. A running command holds a lock on its folder."""
+    for line in git(repository, "worktree", "list", "--porcelain").splitlines():
+        path = Path(line.removeprefix("worktree "))
+        folder = next((parent for parent in path.parents if parent.name.startswith(_PREFIX)), None)
+        if line.startswith("worktree ") and folder and not repository.is_relative_to(folder):
+            with suppress(OSError), ExitStack() as lock:
+                if folder.exists():
+                    lock.enter_context(_held(folder))
+                _remove(repository, path)
+                _delete(folder)
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _uninterrupted(*, resume: bool = False) -> Iterator[None]:
+    """Let a block finish whatever signals come. With ``resume``, they interrupt once it has."""
+    came: list[object] = []
+    with _signals_handled_by(lambda *details: came.append(details), signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        yield
+    if came and resume:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _signals_handled_by(handler: Callable[..., object], *numbers: signal.Signals) -> Iterator[None]:
+    with ExitStack() as restore:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):  # As under nohup.
+                restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield
