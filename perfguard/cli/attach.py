@@ -10,6 +10,7 @@ import click
 
 from perfguard.cli.collecting import collection_options, destination, measurement, prepared_meter, show_or_judge
 from perfguard.cli.common import print_json
+from perfguard.protocols.backend import Backend
 
 if TYPE_CHECKING:
     from perfguard.measure.meter import Meter
@@ -53,7 +54,9 @@ def attach(
         raise click.UsageError("Give --pid or --config-dir, not both.")
     if not config_dir and (ranks or start_step is not None):
         raise click.UsageError("--rank and --start-step go with --config-dir.")
-    meter = prepared_meter(options)
+    meter = prepared_meter(
+        options, lambda backend: _overrides(backend, "attach") and _overrides(backend, "attachable") != bool(config_dir)
+    )
     if not pids and not config_dir:
         _list(meter, as_json=as_json)
         return
@@ -64,6 +67,11 @@ def attach(
     ):
         time.sleep(duration if pids else 0)
     show_or_judge(context, output, base, as_json=as_json)
+
+
+def _overrides(backend: Backend, method: str) -> bool:
+    """A backend that lists processes attaches by pid; one that attaches and lists none, through a file."""
+    return getattr(type(backend), method) is not getattr(Backend, method)
 
 
 def _list(meter: Meter, *, as_json: bool) -> None:

@@ -28,9 +28,12 @@ def collect(
     the figures. With no program, msprof samples the system for as long as the switch sys-period says.
     """
     meter = prepared_meter(options)
-    if not program and "sys-period" not in meter.plan(meter.settings).switches:
+    switches = meter.plan(meter.settings).switches
+    if not program and "sys-period" not in switches:
         raise click.UsageError("Give a program after --, or sample the system with --backend=msprof and sys-period.")
     output = destination(meter, output)
-    with measurement(meter, output, kernels=bool(program)) as recording:
+    kernels = bool(program) and switches.get("task-time") != "off"
+    with measurement(meter, output, kernels=kernels) as recording:
         recording.launch(list(program))
-    show_or_judge(context, output, base, as_json=as_json)
+    if kernels or not program:
+        show_or_judge(context, output, base, as_json=as_json)

@@ -16,6 +16,7 @@ from perfguard.errors import PerfguardError
 if TYPE_CHECKING:
     from perfguard.measure.meter import Meter
     from perfguard.measure.recording import Recording
+    from perfguard.protocols.backend import Backend
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,14 +52,14 @@ def collection_options(command: F) -> F:
     return command
 
 
-def prepared_meter(options: dict[str, Any]) -> Meter:
+def prepared_meter(options: dict[str, Any], suitable: Callable[[Backend], bool] = lambda _: True) -> Meter:
     """Return the chosen backend, ready to measure."""
     from perfguard.measure.meter import Meter
     from perfguard.registry import Registry
     from perfguard.settings.backend import choose_backend
 
     settings, registry = project_settings(**options), Registry.installed()
-    backend, why = choose_backend(registry, settings.backend)
+    backend, why = choose_backend(registry, settings.backend, suitable)
     click.echo(f"Backend {backend.name}" + (f" (auto: {why.rstrip('.')})" if why else ""), err=True)
     return Meter(registry, backend, settings)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from perfguard.errors import PerfguardError, UsageError, nearest
 from perfguard.protocols.backend import Availability, Backend, BackendOptions
 from perfguard.registry import Registry
@@ -20,7 +22,9 @@ def availability(registry: Registry, backend: Backend) -> Availability:
         return Availability(usable=False, reason=str(error))
 
 
-def choose_backend(registry: Registry, name: str) -> tuple[Backend, str]:
+def choose_backend(
+    registry: Registry, name: str, suitable: Callable[[Backend], bool] = lambda _: True
+) -> tuple[Backend, str]:
     """Return the backend and why it was chosen. One that was asked for is never replaced by another."""
     backends = registry.backends()
     broken = "".join(f"\n{message}" for message in registry.failures.values())
@@ -31,7 +35,7 @@ def choose_backend(registry: Registry, name: str) -> tuple[Backend, str]:
         if not found.usable:
             raise PerfguardError(f"The {name} backend cannot work here: {found.reason.rstrip('.')}. {_DOCTOR}")
         return backends[name], ""
-    answers = {name: availability(registry, backend) for name, backend in backends.items()}
+    answers = {name: availability(registry, backend) for name, backend in backends.items() if suitable(backend)}
     ranked = {name: a.priority for name, a in answers.items() if a.usable and a.priority is not None}
     if not ranked:
         reasons = "".join(f"\n  {name}: {a.reason}" for name, a in sorted(answers.items()) if not a.usable)
