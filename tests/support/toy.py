@@ -82,6 +82,9 @@ class Toy(perfguard.Backend):
     def devices(self):
         return dict.fromkeys(range(int(os.environ.get("TOY_DEVICES", "0"))))
 
+    def prepare(self, options):
+        Device.speed = 1.0
+
     def collector(self, request):
         return ToyCollector(request)
 
@@ -110,6 +113,7 @@ class LaunchingToy(Toy):
     needs_launch = True
 
     def prepare(self, options):
+        super().prepare(options)
         if folder := os.environ.pop("TOY_OUTPUT", None):
             begin_recording()
             atexit.register(end_recording, folder)
