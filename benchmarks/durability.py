@@ -129,13 +129,16 @@ def main():
             except PerfguardError as error:
                 problems.append(str(error))
             sessions += len(checked)
-    print(
-        "| Kills | In a history write | In a baseline update | Rounds that left a journal | Sessions read back | Problems |"
-    )
-    print("|---|---|---|---|---|---|")
-    print(
-        f"| {rounds * writers} | {doing['storing']} | {doing['updating']} | {journals} of {rounds} | {sessions} | {len(problems)} |"
-    )
+    figures = {
+        "Kills": rounds * writers,
+        "In a history write": doing["storing"],
+        "In a baseline update": doing["updating"],
+        "Rounds that left a journal": f"{journals} of {rounds}",
+        "Sessions read back": sessions,
+        "Problems": len(problems),
+    }
+    for row in (figures, ["---"] * len(figures), figures.values()):
+        print("|", " | ".join(map(str, row)), "|")
     sys.exit("\n".join(problems) or None)
 
 

@@ -48,6 +48,7 @@ def import_(
 
     A capture is stored once for a test and commit, however often and from wherever it is imported.
     """
+    from perfguard.cli.progress import reading_progress
     from perfguard.gate.judge import judge
     from perfguard.loading import load_profile
     from perfguard.model.result import Result
@@ -62,7 +63,8 @@ def import_(
     registry = Registry.installed()
     results = []
     for capture in captures:  # All are read before any is stored, so a bad one leaves nothing half done.
-        run = summarise(load_profile(capture, registry, steps=steps, chip=chip))
+        with reading_progress():
+            run = summarise(load_profile(capture, registry, steps=steps, chip=chip))
         comparison = judge(test_id, [run], [], registry=Registry())
         if comparison.verdict == "error":
             raise PerfguardError(f"Nothing was imported, because of {capture}: {comparison.reason}")

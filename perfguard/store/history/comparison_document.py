@@ -13,7 +13,7 @@ from typing import Any
 
 from perfguard.model.comparison import Comparison, Finding, MetricChange, OperatorChange, Verdict
 from perfguard.model.run import Operator, Run
-from perfguard.store.history.run_rows import counter, figure
+from perfguard.store.history.run_rows import figure, short_counters
 from perfguard.store.values import plain_text
 
 Document = dict[str, Any]
@@ -143,9 +143,8 @@ class _Side:
 
 
 def _write_operator(operator: Operator) -> Document:
-    counters = {name: counter(value) for name, value in operator.counters.items()}
     return {key: getattr(operator, key) for key in OPERATOR_KEYS} | {
         "time_us": figure(operator.time_us),
         "launch_us": figure(operator.launch_us),
-        "counters": {name: value for name, value in counters.items() if value is not None},
+        "counters": short_counters(operator.counters),
     }

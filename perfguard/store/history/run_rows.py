@@ -12,7 +12,8 @@ from perfguard.model.run import Metric, Operator, Rank, Run
 from perfguard.store.history.rows import Rows, decoding, pack, to_json, unpack
 from perfguard.store.values import identity_document, rounded, text_table
 
-_DIGITS, _COUNTER_DIGITS = 7, 4
+_DIGITS = 7
+_COUNTER = "%.4g"
 _METRIC_COLUMNS = "name, unit, better, kind, samples"
 _OPERATOR_COLUMNS = "name, type, input_shapes, input_dtypes, core, communication, calls, block_count"
 
@@ -27,8 +28,16 @@ def figure(value: float, unit: str = "us") -> float | None:
     return int(short) if short.is_integer() else short
 
 
-def counter(value: float | None) -> float | None:
-    return rounded(value, _COUNTER_DIGITS) if value is not None and math.isfinite(value) else None
+def short_counters(counters: dict[str, float]) -> dict[str, float]:
+    """Return an operator's counters as they are stored."""
+    return {name: float(_COUNTER % value) for name, value in counters.items() if math.isfinite(value)}
+
+
+def _counter_table(operators: list[Operator], names: list[str]) -> str:
+    """Return JSON with a list for each operator. A run has thousands of counters, so each row is formatted at once."""
+    row = f"[{','.join([_COUNTER] * len(names))}]"
+    table = ",".join(row % tuple([operator.counters.get(name, math.nan) for name in names]) for operator in operators)
+    return f"[{table}]".replace("-inf", "nan").replace("inf", "nan").replace("nan", "null")
 
 
 def _floats(values: Iterable[float | None]) -> tuple[float, ...]:
@@ -85,7 +94,7 @@ def _rank_columns(rows: Rows, number: int, rank: Rank) -> dict[str, Any]:
         "step_values": to_json([steps if len(set(steps)) > 1 else 0 for steps in samples]),
         # Empty where every operator is launched once a step.
         "launch_us": to_json([] if launches == times else launches),
-        "counters": to_json([[counter(o.counters.get(n)) for n in counters] for o in operators]) if counters else None,
+        "counters": _counter_table(operators, counters) if counters else None,
         "memory": [[figure(time_us), figure(level, "bytes")] for time_us, level in rank.memory] or None,
     }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -170,17 +169,18 @@ def _values(rows: Rows, test: int | None, figure: str, *, first_run: bool) -> tu
     column = "operator_us" if figure.startswith(OPERATOR_PREFIX) else "metric_values"
     query = f"SELECT r.id, u.position, k.layout_id, k.{column} {_RANKS_OF_TEST}" + " AND u.position = 0" * first_run
     layouts: dict[int, _Figure] = {}
-    found: dict[int, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[int, dict[int, float]] = defaultdict(dict)
     like = _Figure([])
     for result, run, layout, listed in rows.all(query, test):
         if layout not in layouts:
             layouts[layout] = _locate(rows, layout, figure)
         if positions := layouts[layout].positions:
-            like, stored = layouts[layout], json.loads(listed)
-            if None not in (parts := [stored[position] for position in positions]):
-                found[result][run].append(float(sum(parts)))
-    worst = max if like.better == "lower" else min
-    return {result: median(map(worst, runs.values())) for result, runs in found.items()}, like
+            like = layouts[layout]
+            stored = listed[1:-1].split(",")  # A flat list of numbers, of which few are wanted.
+            if "null" not in (parts := [stored[position] for position in positions]):
+                value, worst = sum(map(float, parts)), max if like.better == "lower" else min
+                found[result][run] = worst(value, found[result].get(run, value))
+    return {result: median(runs.values()) for result, runs in found.items()}, like
 
 
 def _locate(rows: Rows, layout: int, figure: str) -> _Figure:
