@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from perfguard.settings.values import Settings
 
 _CAPTURE = click.Path(path_type=Path)
-_LOADED_AT_ONCE = 2
-"""More would multiply the memory in use, and reading one capture already takes several cores."""
 
 
 def _limits(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -67,6 +65,8 @@ def compare(
     elif captures or not bases or not news:
         raise click.UsageError("Give two captures, BASE NEW, or else --base and --new once for each run.")
 
+    from perfguard.cli.progress import reading_progress
+    from perfguard.loading import load_runs
     from perfguard.model.result import Revision
     from perfguard.registry import Registry
     from perfguard.report.document import document
@@ -78,7 +78,8 @@ def compare(
     paths = settings.report if options["report"] else ()  # The configuration file's reports are pytest's.
     registry = Registry.installed()
     check_paths(paths, registry)
-    runs = _load([*bases, *news], registry, steps, chip)
+    with reading_progress():
+        runs = load_runs([*bases, *news], registry, steps=steps, chip=chip, policy=settings.policy)
     result = _judged(bases, news, runs, registry, settings)
     if plots:
         result = _with_plots(result, plots)
@@ -91,21 +92,6 @@ def compare(
     for problem in problems:
         click.echo(f"Error: {problem}", err=True)
     click.get_current_context().exit(exit_code([result.verdict]) or (EXIT_USAGE if problems else 0))
-
-
-def _load(paths: Sequence[Path], registry: Registry, steps: int | None, chip: str | None) -> dict[Path, Run]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    from perfguard.loading import load_profile
-    from perfguard.model.summarise import summarise
-
-    def load(path: Path) -> Run:
-        return summarise(load_profile(path, registry, steps=steps, chip=chip))
-
-    registry.parsers()  # Asks the plugins once, before the threads both would.
-    distinct = list(dict.fromkeys(paths))
-    with ThreadPoolExecutor(_LOADED_AT_ONCE) as pool:
-        return dict(zip(distinct, pool.map(load, distinct), strict=True))
 
 
 def _judged(

@@ -54,6 +54,12 @@ def defect(runs: Sequence[Run], side: str) -> str | None:
     return None
 
 
+def baseline_defect(current: Run, baselines: Sequence[Baseline]) -> str | None:
+    """Say what is wrong with the entry in use, or with a lone one: a partial capture may lack part of its identity."""
+    entry = choose_baseline(current, baselines) or (baselines[0] if len(baselines) == 1 else None)
+    return defect(entry.runs, "baseline") if entry and entry.runs else None
+
+
 def choose_baseline(current: Run, baselines: Sequence[Baseline]) -> Baseline | None:
     """Return the entry that a run is compared with: of its identity, or the only one that an unknown chip allows."""
     alike = [baseline for baseline in baselines if baseline.runs and not _conflicts(baseline.runs[0], current)]

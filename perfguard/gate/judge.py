@@ -8,7 +8,7 @@ from numbers import Real
 
 from perfguard.errors import PerfguardError
 from perfguard.gate import coverage, overview
-from perfguard.gate.admission import Reference, choose_baseline, defect, reference, renumbered
+from perfguard.gate.admission import Reference, baseline_defect, defect, reference, renumbered
 from perfguard.gate.case import Case
 from perfguard.model.comparison import Comparison, Finding, Verdict
 from perfguard.model.policy import Policy
@@ -40,10 +40,7 @@ def judge(
     """
     simulated = any(run.identity.simulated for run in current)
     notes = tuple(dict.fromkeys(note for run in current for note in run.notes))
-    problem = defect(current, "current")
-    if not problem and (chosen := choose_baseline(current[0], baselines)):
-        problem = defect(chosen.runs, "baseline")
-    if problem:
+    if problem := defect(current, "current") or baseline_defect(current[0], baselines):
         return Comparison("error", reason=problem, notes=notes, runs=len(current), simulated=simulated)
 
     exact = deterministic or simulated

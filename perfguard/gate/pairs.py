@@ -28,6 +28,7 @@ class Side:
 
     def __init__(self, runs: Sequence[Rank]) -> None:
         self.runs = runs
+        self._values: dict[str, list[float]] = {}
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
@@ -60,7 +61,9 @@ class Side:
 
     def values(self, metric: str) -> list[float]:
         """Return a metric's value in each run."""
-        return [run.metrics[metric].value for run in self.runs]
+        if metric not in self._values:
+            self._values[metric] = [run.metrics[metric].value for run in self.runs]
+        return self._values[metric]
 
     def steps(self, metric: str) -> list[Sequence[float]]:
         """Return a metric's value in each step of each run."""

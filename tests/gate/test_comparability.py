@@ -27,6 +27,7 @@ def test_without_a_baseline_a_test_is_new_and_shows_its_figures(gate):
     ("runs", "reason"),
     [
         ([run(MATMUL, gaps=("rank 1 has no kernels",))], "is partial: rank 1 has no kernels"),
+        ([run(MATMUL, gaps=("no info.json",), identity=replace(HARDWARE, settings={}))], "is partial"),
         ([run()], "has no kernels"),
         ([WHOLE, run()], "run 2 has no kernels"),
         ([run(MATMUL, step_time=math.nan)], "step_time that is not a finite number"),

@@ -112,6 +112,7 @@ def test_require_fails_without_its_operator_and_suggests_the_nearest(gate):
     (finding,) = gate(None, run(MATMUL), require=["Matmul*"]).findings
     assert finding.rule == "require"
     assert finding.message.endswith("The nearest that ran is 'MatMul'.")
+    assert gate(run(MATMUL, ADD), run(MATMUL), require=["A*d"]).findings[0].message.endswith("The baseline ran Add.")
 
 
 @pytest.mark.parametrize(

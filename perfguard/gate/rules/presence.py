@@ -66,11 +66,10 @@ class RequireRule(Rule):
                 continue
             runs = f" in {ran.count(False)} of {len(ran)} runs" if any(ran) else ""
             message = f"No operator matches {pattern!r}{runs}, but one is required ({where(set_in)})."
-            gone = [o for pair in case.compared for o in pair.before.operators.values() if matches(o, pattern)]
-            causes = [
-                f"The baseline ran {named(o)} {times(o.calls, stepped=case.baseline[0].stepped)}." for o in gone[:1]
-            ]
-            hint = "" if gone or any(ran) else nearest_operator(case, pattern)
-            yield Finding(
-                CALLS, pattern, current=0.0, unit="count", message=f"{message} {hint}".rstrip(), causes=tuple(causes)
-            )
+            hint = "" if any(ran) else _in_the_baseline(case, pattern) or nearest_operator(case, pattern)
+            yield Finding(CALLS, pattern, current=0.0, unit="count", message=f"{message} {hint}".rstrip())
+
+
+def _in_the_baseline(case: Case, pattern: str) -> str | None:
+    gone = (o for pair in case.compared for o in pair.before.operators.values() if matches(o, pattern))
+    return next((f"The baseline ran {operator.label}." for operator in gone), None)
