@@ -35,6 +35,8 @@ class Order:
     standings: dict[str, Standing] = field(default_factory=dict)
     max_runs: int = 1
     suite_size: int | None = None
+    absent: list[str] = field(default_factory=list)
+    """Arguments that name a file of the checkout which this side lacks."""
 
 
 @dataclass

@@ -30,11 +30,11 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     for name, value in _PLAIN_RUN.items():
         if hasattr(config.option, name):
             setattr(config.option, name, value)
+    order = wire.loads(Path(os.environ[ORDER_VARIABLE]).read_text(encoding="utf-8"), Order)
     if not config.option.npuprof_child:
-        order = wire.loads(Path(os.environ[ORDER_VARIABLE]).read_text(encoding="utf-8"), Order)
         config.pluginmanager.register(Probe(config, order), "npuprof-probe")
     # A test file that this side does not have yet must not cost it the others.
-    config.args = [name for name in config.args if Path(name.partition("::")[0]).exists()] or config.args
+    config.args = [argument for argument in config.args if argument not in order.absent] or config.args
     return (yield)
 
 

@@ -32,7 +32,7 @@ def plain_environment() -> dict[str, str]:
 
 
 def git(folder: Path, *arguments: str | Path) -> str:
-    """Return what a git command prints. It runs no hooks, and Ctrl-C at the terminal does not cut it short."""
+    """Return what a git command prints. It runs no hooks, and signals from the terminal reach it only through us."""
     command = ["git", "--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", *map(str, arguments)]
     try:
         done = subprocess.run(

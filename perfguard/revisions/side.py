@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -83,7 +84,9 @@ class Side:
     ) -> Answer:
         """Take one run of each test in a fresh pytest, and judge those that have a standing."""
         bench, order_file, answer_file = self._bench, self._folder / "order", self._folder / "answer"
-        order = Order(str(answer_file), str(self._log), only, standings or {}, bench.max_runs, suite_size)
+        order = Order(
+            str(answer_file), str(self._log), only, standings or {}, bench.max_runs, suite_size, self._absent()
+        )
         order_file.write_text(wire.dumps(order), encoding="utf-8")
         answer_file.unlink(missing_ok=True)
         variables = {ORDER_VARIABLE: str(order_file)}
@@ -102,6 +105,13 @@ class Side:
             raise SideError(f"Device {bench.device}, on which the first run was taken, is gone. Run the command again.")
         bench.device = answer.device
         return answer
+
+    def _absent(self) -> list[str]:
+        def exists(folder: Path, argument: str) -> bool:
+            return os.path.lexists(folder / argument.partition("::")[0])
+
+        there = (argument for argument in self._bench.pytest_arguments if exists(self._bench.start, argument))
+        return [argument for argument in map(self._isolation.argument, there) if not exists(self._start, argument)]
 
     def _arguments(self) -> list[str]:
         given = [self._isolation.argument(argument) for argument in self._bench.pytest_arguments]

@@ -37,6 +37,8 @@ _JUMPS = np.array(
     ]
 )
 """A pipe that hides behind the others has no slope, so further searches start with the vector unit in front."""
+_BROAD = 3
+"""With fewer classes than this, measurements say nothing about the classes that they lack."""
 _STEP = 1e-5
 _ITERATIONS = 40
 
@@ -62,11 +64,13 @@ def fit(measurements: Sequence[Measurement], start: Calibration, credit: str = "
         return _best_shift(demands[rows], log_us[rows], weights[rows], initial[rows], offset, high)
 
     still = np.zeros(len(Constants._fields))
-    overall = shift(~np.isin(kinds, [*CUBE_CLASSES, AI_CPU]), still, shares, _SHARED_HIGH)
+    on_vector = ~np.isin(kinds, [*CUBE_CLASSES, AI_CPU])
+    overall = shift(on_vector, still, shares, _SHARED_HIGH) if len(set(kinds[on_vector])) >= _BROAD else still
     constants = {}
     for kind in CLASSES:
         high = _HIGH if kind == AI_CPU else _SHARED_HIGH
-        of_class = shift(kinds == kind, still if kind == AI_CPU else overall, shares, high)
+        apart = kind == AI_CPU or (kind in CUBE_CLASSES and kind in start.constants)
+        of_class = shift(kinds == kind, still if apart else overall, shares, high)
         for key in {kind, *start.constants, *sizes}:
             key_kind, _, name = key.partition("/")
             if key_kind == kind:

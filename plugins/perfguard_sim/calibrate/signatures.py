@@ -11,6 +11,7 @@ from perfguard_sim.cost.types import CUBE_CLASSES, UNKNOWN, classify
 from perfguard_sim.cost.work import work_of
 
 _ABSENT_DTYPES = ("", "DT_UNDEFINED", "UNDEFINED", "N/A")
+_DTYPE = r"DT_\w+|(B|HI)?FLOAT\w*|Q?U?INT\d+|COMPLEX\d+|BF16|BOOL|DOUBLE|STRING|RESOURCE|VARIANT"
 _COMPRESSED_CAUSAL_MASK = (2048, 2048)
 _ATTENTION_COLUMNS = ("batch", "seq_len", "num_heads", "head_size")
 
@@ -57,6 +58,8 @@ def _tensors(row: Mapping[str, str], side: str) -> tuple[TensorSpec, ...]:
             continue
         if not re.fullmatch(r"(-?\d+(\s*,\s*-?\d+)*)?", shape, re.ASCII):
             raise ValueError(f"{shape!r} is not a shape such as 32,1024")
+        if not re.fullmatch(_DTYPE, dtype):
+            raise ValueError(f"{dtype!r} is not a data type such as FLOAT16, DT_BF16 or INT8")
         if "-" in shape:
             raise UnusableError("with dynamic shapes")
         layout = formats[index].removeprefix("FORMAT_") if index < len(formats) else ""

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perfguard import PerfguardError
+from perfguard_sim.cost.types import UNKNOWN, classify
 
 _DURATIONS = ("median_duration_us", "average_duration_us", "mean_duration_us")
 _RENAMED = {"input_data_types": "input_dtypes", "output_data_types": "output_dtypes", "accelerator_core": "core"}
@@ -45,14 +46,23 @@ def read_table(path: Path) -> Iterator[tuple[int, dict[str, str], float, int]]:
             if len(cells) <= names.index(duration) or "".join(cells[len(names) :]).strip():
                 raise PerfguardError(f"{where} has {len(cells)} cells under {len(names)} headings. Mend or drop it.")
             row = {name: cell.strip() for name, cell in zip(names, cells, strict=False)}
-            # Sweeps name the file after the type, and may use the column for something else.
-            if not row.get("op_type", "")[:1].isupper():
-                row["op_type"] = path.stem.split("_")[0] if "op_type" not in row or row["op_type"] else ""
-            row["type"] = row["op_type"]
+            row["type"] = _type(where, row.get("op_type"), path)
             count = _number(where, "count", row.get("count") or "1")
             yield reader.line_num, row, _number(where, "duration", row[duration]), math.ceil(count)
     except csv.Error as error:
         raise PerfguardError(f"{path}, line {reader.line_num}: {error}. Mend the file.") from None
+
+
+def _type(where: str, cell: str | None, path: Path) -> str:
+    """Sweeps name the file after the type, and may use the column for a label of their own."""
+    of_file = path.stem.split("_")[0]
+    if classify(of_file)[0] != UNKNOWN and (cell is None or (cell.islower() and classify(cell)[0] == UNKNOWN)):
+        return of_file
+    if cell is None:
+        raise PerfguardError(f"{path} has no OP Type column. Add one, or name the file after the type: MatMulV2.csv.")
+    if not re.fullmatch(r"\w*|N/A", cell):
+        raise PerfguardError(f"{where}: {cell!r} is not an operator type such as MatMulV2. Mend or drop that row.")
+    return cell
 
 
 def _number(where: str, what: str, text: str) -> float:

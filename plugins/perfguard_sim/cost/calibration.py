@@ -16,7 +16,7 @@ from typing import Any
 from perfguard import PerfguardError
 from perfguard_sim.cost.chips import DATA, Chip, suggestion
 from perfguard_sim.cost.formula import HIGHEST, LOWEST, Constants
-from perfguard_sim.cost.types import AI_CPU, UNKNOWN
+from perfguard_sim.cost.types import AI_CPU, CLASSES, UNKNOWN
 
 FORMAT = 1
 _AI_CPU = Constants(launch_us=75.0)  # The quickest scalar Cast seen on AI CPU took 74 us.
@@ -77,6 +77,8 @@ def read_calibration(path: Path) -> Calibration:
     if not isinstance(entries, dict) or not entries:
         raise PerfguardError(f'{path} has no "constants". {_AGAIN}')
     constants = {key.strip().lower(): _constants(f"{path}: {key}", entry) for key, entry in entries.items()}
+    for kind in sorted({key.partition("/")[0] for key in constants} - set(CLASSES)):
+        raise PerfguardError(f"{path} has the unknown class {kind!r}. {suggestion(kind, CLASSES)}")
     return Calibration(family.strip(), tuple(chips), constants, str(document.get("credit") or ""))
 
 
@@ -84,8 +86,9 @@ def _document(path: Path) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise PerfguardError(f"{path} has {key!r} twice, with different values. Keep one.")
+            found[key] = value
         return found
 
     try:

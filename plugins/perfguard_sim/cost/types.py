@@ -1,4 +1,4 @@
-"""Operator types, sorted into classes of kernels that behave alike."""
+"""Operator types, sorted into classes of kernels that behave alike. A change here needs a new REVISION."""
 
 from __future__ import annotations
 
