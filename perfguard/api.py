@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from perfguard.errors import PerfguardError
@@ -16,6 +17,8 @@ from perfguard.model.run import Run
 from perfguard.model.summarise import summarise
 from perfguard.registry import Registry
 
+_registry = cache(Registry.installed)
+
 
 def load(path: str | os.PathLike[str], *, steps: int | None = None, chip: str | None = None) -> Profile:
     """Read a capture: a folder, a file in it, a folder of ranks or an archive.
@@ -23,14 +26,12 @@ def load(path: str | os.PathLike[str], *, steps: int | None = None, chip: str | 
     ``steps`` splits a capture without steps evenly, and ``chip`` names the chip where the capture does not.
     Raises PerfguardError for anything that cannot be read, or that measured nothing.
     """
-    return load_profile(Path(path), Registry.installed(), steps=steps, chip=chip)
+    return load_profile(Path(path), _registry(), steps=steps, chip=chip)
 
 
 def compare(base: Profile | Sequence[Profile], new: Profile | Sequence[Profile]) -> Comparison:
     """Judge new profiles against old ones, one run each, as the pytest gate does with its default rules."""
-    return judge(
-        "compare", _runs(new, "new"), [Baseline("compare", _runs(base, "base"))], registry=Registry.installed()
-    )
+    return judge("compare", _runs(new, "new"), [Baseline("compare", _runs(base, "base"))], registry=_registry())
 
 
 def _runs(profiles: Profile | Sequence[Profile], side: str) -> tuple[Run, ...]:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 @click.pass_context
 def attach(
     context: click.Context,
+    /,
     pids: tuple[int, ...],
     duration: float,
     config_dir: Path | None,

@@ -16,6 +16,7 @@ from perfguard.cli.collecting import collection_options, destination, measuremen
 @click.pass_context
 def collect(
     context: click.Context,
+    /,
     program: tuple[str, ...],
     output: Path | None,
     base: tuple[str, ...],

@@ -86,7 +86,8 @@ class Referee:
             return
         from perfguard.measure.reading import read_all
 
-        for (case, taken), runs in zip(waiting, read_all(self._meter, [t for _, t in waiting]), strict=True):
+        waiting.sort(key=lambda pair: pair[1].captures)  # Those that share a capture, one after another.
+        for (case, _), runs in zip(waiting, read_all(self._meter, [t for _, t in waiting]), strict=True):
             case.unread = None
             try:
                 if isinstance(runs, PerfguardError):
@@ -95,10 +96,11 @@ class Referee:
                 self._judge(case)
             except Exception as error:
                 case.fail(str(as_expected(error)))
+        for case, _ in waiting:
             if case.closed:
-                self.tidy(case, shared=taken.shared)
+                self.tidy(case)
 
-    def tidy(self, case: Case, *, shared: bool = False) -> None:
+    def tidy(self, case: Case) -> None:
         """Keep or delete a closed case's captures."""
         captures, keep = self._meter.captures, self._settings.keep
         troubled = case.comparison is not None and case.comparison.verdict in ("regressed", "error", "inconclusive")
@@ -107,7 +109,8 @@ class Referee:
             if notes and case.comparison:
                 case.comparison = replace(case.comparison, notes=(*case.comparison.notes, *notes))
         elif case.repeatable:
-            captures.discard([] if shared or case.launch else case.captures)
+            if not case.launch:  # A launched process's capture may be another test's too, and goes at the end.
+                captures.discard(case.captures)
             case.captures = []
 
     def _judge(self, case: Case) -> None:
@@ -120,6 +123,8 @@ class Referee:
         references = self._references(case.test_id)
         case.baseline = choose_baseline(case.runs[0], references)
         case.comparison = self._compare(case, references, deterministic, most)
+        if settings.update and _only_vanished(case.comparison):
+            case.comparison = replace(case.comparison, verdict="incomparable")
         wanted = settings.update or case.comparison.open
         case.closed = not wanted or len(case.runs) >= most or case.comparison.verdict == "error"
         if case.closed and settings.update and case.comparison.verdict != "error":
@@ -149,10 +154,15 @@ class Referee:
             return "The baseline was not updated: a new one would not mend this. Change the code, or the limit."
         exact = deterministic or comparison.simulated
         crept = exact and any(m.metric == "device_time" and (m.change or 0) > _UNCHANGED for m in comparison.metrics)
-        worse = comparison.verdict == "regressed" or crept or any(d.metric == "device_time" for d in comparison.doubts)
+        worse = bool(comparison.findings) or crept or any(doubt.metric == "device_time" for doubt in comparison.doubts)
         if worse and not self._settings.reason:
             return (
-                "The baseline was not updated, since the figures got worse. To accept them, say why: "
+                "The baseline was not updated, since figures got worse or went missing. To accept them, say why: "
                 "--reason TEXT for `perfguard baseline update`, or --npuprof-reason=TEXT for pytest."
             )
         return None
+
+
+def _only_vanished(comparison: Comparison) -> bool:
+    """Say whether the one error is that the baseline has figures which the test no longer gives."""
+    return {finding.rule for finding in comparison.findings if finding.verdict == "error"} == {"vanished"}

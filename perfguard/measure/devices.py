@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 LOCK_FOLDER_VARIABLE = "NPUPROF_LOCK_DIR"
+DEVICE_VARIABLE = "NPUPROF_DEVICE"
+"""Private: keeps the two sides of ``ab`` and ``bisect`` on one device."""
 _PATIENCE_S = 3600.0
 
 

@@ -131,8 +131,8 @@ class _RankCut:
         if (times := _times(rows)) is None:
             if not self._own_steps:
                 return None
-            total = rows["count"].sum() if "count" in rows else len(rows)
-            return pd.DataFrame({"rank": [self.rank], "count": [max(total - len(own), 0)]})
+            total = rows["count"].sum(skipna=False) if "count" in rows else len(rows)
+            return pd.DataFrame({"rank": [self.rank], "count": [np.maximum(total - len(own), 0)]})
         ours = _inside(times, own)
         if len(times) and not self._simulated:
             found = set(window_positions(times, *_edges(own)).tolist())

@@ -79,7 +79,7 @@ class Operator:
     def key(self) -> str:
         """What matches the operator between runs."""
         place = "AI_CPU" if self.core == "AI_CPU" else ""
-        stem = self.type if self.type and self.input_shapes else self.name
+        stem = self.label if self.input_shapes or self.label == self.name else f"{self.type} {self.name}"
         return "|".join((stem, self.input_shapes or "", self.input_dtypes or "", place)).rstrip("|")
 
     @property

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from perfguard.errors import PerfguardError, UsageError
+from perfguard.measure.devices import DEVICE_VARIABLE
 from perfguard.measure.meter import Meter
 from perfguard.pytest_plugin import options
 from perfguard.pytest_plugin.marked import usage_errors
@@ -112,13 +113,13 @@ class Context:
     def _prepare(self) -> Meter:
         backend, self.why = choose_backend(self.registry, self.settings.backend)
         worker = int(re.sub(r"\D", "", os.environ.get("PYTEST_XDIST_WORKER", "")) or 0)
-        job = self.job
+        job, pinned = self.job, os.environ.get(DEVICE_VARIABLE, "")
         meter = Meter(
             self.registry,
             backend,
             self.settings,
             worker=worker,
-            device=job.device if job else None,
+            device=job.device if job else int(pinned) if pinned.isdecimal() else None,
             scratch=job.scratch if job else None,
         )
         meter.launched = job.launched if job else None

@@ -26,6 +26,9 @@ CASES = "npuprof_cases"
 USAGE = "npuprof_usage"
 """In ``workeroutput``: a usage error, which xdist would show as a crash."""
 
+_STOP_AT_A_FAILURE = ("maxfail", "usepdb", "stepwise")
+"""With one of these options a suspect is confirmed at once, since the run must know whether to go on."""
+
 Land = Callable[[str, Sequence[Case]], None]
 
 
@@ -89,7 +92,7 @@ class Judging(Runner):
                     cases = self._cases(item, marked)
             if not self.context.meter.backend.slow_export:
                 self._referee.read(cases)
-            if self.config.option.maxfail or self.config.getoption("usepdb", False):
+            if any(self.config.getoption(name, False) for name in _STOP_AT_A_FAILURE):
                 confirm(self.context, self._referee, cases)
         finally:
             self._running = None

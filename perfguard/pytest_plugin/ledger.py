@@ -103,7 +103,7 @@ class Ledger:
     def _judge(self, report: pytest.TestReport, cases: Sequence[Case]) -> list[tuple[str, str]]:
         from perfguard.report.junit import properties
 
-        judged = [(case, self._verdicts.result(case, report.nodeid)) for case in cases if case.comparison]
+        judged = [(case, self._verdicts.result(case)) for case in cases if case.comparison]
         results: list[Result] = [result for _, result in judged]
         self.finishing.results.extend(results)
         if judged:
@@ -113,7 +113,7 @@ class Ledger:
     def _crashed(self, report: pytest.TestReport, test_id: str) -> None:
         case = Case(test_id)
         case.fail(f"{report.longrepr}. Run it with --npuprof-isolate to see how it ended.")
-        self.finishing.results.append(self._verdicts.result(case, report.nodeid))
+        self.finishing.results.append(self._verdicts.result(case))
 
     def _isolated(
         self, case: Case, stand_ins: list[pytest.TestReport]

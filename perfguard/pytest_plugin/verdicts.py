@@ -31,7 +31,7 @@ class Verdicts:
         self._gross_fails = strict
         self.problems: list[str] = []
 
-    def result(self, case: Case, nodeid: str) -> Result:
+    def result(self, case: Case) -> Result:
         assert case.comparison is not None
         comparison = case.comparison
         uncompared = self._settings.against == "none" and not self._settings.update and comparison.verdict == "new"
@@ -48,7 +48,7 @@ class Verdicts:
             accepted=case.accepted,
             source=case.source,
             captures=tuple(case.captures),
-            update_command=self._update_command(case, nodeid),
+            update_command=self._update_command(case),
         )
         return replace(result, plots=self._plots(result))
 
@@ -66,10 +66,11 @@ class Verdicts:
             )
             return ()
 
-    def _update_command(self, case: Case, nodeid: str) -> str:
+    def _update_command(self, case: Case) -> str:
         given = self._context.given
-        path, separator, _ = self._context.config.cwd_relative_nodeid(nodeid).partition("::")
-        words = ["perfguard", "baseline", "update", path + separator + case.test_id.partition("::")[2]]
+        file, separator, name = case.test_id.partition("::")
+        path = os.path.relpath(self._settings.root / file, self._context.config.invocation_params.dir)
+        words = ["perfguard", "baseline", "update", path + separator + name]
         if case.switches:
             words.append(f"--npuprof={case.switches}")
         words.extend(f"--npuprof-{name}={given[name]}" for name in _REPEATED_OPTIONS if name in given)

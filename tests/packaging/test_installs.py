@@ -44,7 +44,7 @@ def gate_the_examples(tools, folder):
     assert {test["verdict"] for test in json.loads((project / "out.json").read_text())["tests"]} == {"passed"}
 
     example = project / "examples/test_matmul.py"
-    example.write_text(example.read_text().replace("a @ b", "(a @ b).float().half()"))
+    example.write_text(example.read_text().replace("x @ weight.T\n", "x.float().to(dtype) @ weight.T\n"))
     failed = run(*gate, "--npuprof-report=out.html", cwd=project, check=False)
     assert (failed.returncode, "Cast" in failed.stdout) == (1, True), failed.stdout
     assert list(project.glob(".npuprof/plots/**/*.png"))

@@ -185,3 +185,23 @@ def test_every_run_is_in_the_history(two):
     with closing(sqlite3.connect(two.path / ".npuprof/history.db")) as database:
         verdicts = [verdict for (verdict,) in database.execute("select verdict from results")]
     assert sorted(verdicts) == ["new", "new", "passed", "regressed"]
+
+
+def test_a_figure_that_vanished_is_an_error_until_an_update_with_a_reason_lets_it_go(project):
+    project.tests("""
+        def test_it(npu_profile):
+            npu_profile(launch, "A", 5)
+            if SLOW == 1: npu_profile.record("rate", 9)
+    """)
+    project.update()
+    project.slow_down(2)
+    assert project.gate().verdicts == {"test_it": "error"}
+    project.gate("--npuprof-update").assert_outcomes(failed=1)
+    project.update("--npuprof-reason=no longer recorded")
+    assert project.gate().verdicts == {"test_it": "passed"}
+
+
+def test_the_printed_command_works_from_the_folder_where_pytest_was_started(two, monkeypatch):
+    two.slow_down(1.3)
+    monkeypatch.chdir(two.pytester.mkdir("elsewhere"))
+    assert "perfguard baseline update ../test_it.py::test_changed" in two.gate("../test_it.py").text
