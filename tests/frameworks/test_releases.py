@@ -166,3 +166,11 @@ def test_a_capture_without_device_data_is_not_exported(monkeypatch, tmp_path):
     (tmp_path / "worker_1_2_ascend_pt/FRAMEWORK").mkdir(parents=True)
     with pytest.raises(PerfguardError, match="no data from the NPU"):
         backend.export(Request(tmp_path))
+
+
+@pytest.mark.parametrize(("launched", "waited"), [(False, [(), (0,), (1,)]), (True, [()])])
+def test_a_process_waits_for_every_device_that_it_drives(monkeypatch, tmp_path, launched, waited):
+    backend, calls = torch_npu(monkeypatch, config_of_cann_7), []
+    sys.modules["torch_npu"].npu = SimpleNamespace(synchronize=lambda *on: calls.append(on), device_count=lambda: 8)
+    backend.collector(Request(tmp_path, devices=(0, 1), launched=launched)).synchronize()
+    assert calls == waited

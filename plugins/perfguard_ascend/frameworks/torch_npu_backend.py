@@ -51,7 +51,14 @@ class TorchNpuBackend(FrameworkBackend):
     def new_collector(self, request: Request) -> Collector:
         npu = self.framework.npu
         mstx = getattr(npu, "mstx", None)
-        runtime = Runtime(self.package, npu.synchronize, mstx if hasattr(mstx, "range_start") else None)
+
+        def synchronize() -> None:
+            npu.synchronize()
+            if len(request.devices) > 1 and not request.launched:  # One process drives them all.
+                for device in range(min(len(request.devices), npu.device_count())):
+                    npu.synchronize(device)
+
+        runtime = Runtime(self.package, synchronize, mstx if hasattr(mstx, "range_start") else None)
         values = options.keywords(self.effective(request.switches))
         return ScheduledCollector(
             request, runtime, lambda: scheduled_profile(self.framework.profiler, request, values, self._config(values))

@@ -1,0 +1,103 @@
+"""Try the whole gate on true noise: the torch backend on this machine's CPU, with every setting at its default.
+
+    python benchmarks/torch_gate.py [--unchanged 30] [--slower 10]
+
+One baseline is made. Each trial is then a pytest run of its own, with its confirmation runs. The slower trials do
+1.5 times the work with the same kernels: the batch grows by half. They are spread among the unchanged ones.
+"""
+
+import argparse
+import collections
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from perfguard_ascend.frameworks.processors import cpu_name
+
+BATCH = 256
+TEST = """\
+import os
+
+import pytest
+import torch
+from torch import nn
+
+
+@pytest.mark.npu_profile
+def test_block(npu_profile):
+    torch.manual_seed(0)
+    block = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 1024), nn.GELU(), nn.Linear(1024, 512))
+    x = torch.randn(int(os.environ["BATCH"]), 512)
+    with torch.no_grad():
+        for _ in npu_profile.steps():
+            x + block(x)
+"""
+
+
+def run_pytest(project, batch, *options):
+    """Return the test's entry in the JSON report."""
+    report = project / "report.json"
+    report.unlink(missing_ok=True)
+    env = {name: value for name, value in os.environ.items() if name != "CI"}
+    env |= {"BATCH": str(batch), "OMP_NUM_THREADS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    argv = [sys.executable, "-m", "pytest", "-p", "npuprof", "--npuprof", "--npuprof-backend=torch"]
+    done = subprocess.run([*argv, f"--npuprof-report={report}", *options], cwd=project, env=env, capture_output=True)
+    if not report.exists():
+        sys.exit(f"pytest wrote no report:\n{done.stdout.decode()}{done.stderr.decode()}")
+    (test,) = json.loads(report.read_text())["tests"]
+    if test["verdict"] == "error":
+        sys.exit(f"The measurement failed: {test['reason']}")
+    return test
+
+
+def row(label, tests):
+    verdicts = collections.Counter(test["verdict"] for test in tests)
+    changes = [found["change"] for test in tests for found in test["metrics"] if found["metric"] == "device_time"]
+    cells = (
+        label,
+        len(tests),
+        verdicts["regressed"],
+        verdicts["inconclusive"],
+        verdicts["passed"] + verdicts["improved"],
+        f"{statistics.mean(test['runs'] for test in tests):.1f}",
+        f"{min(changes):+.1%} to {max(changes):+.1%}",
+    )
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--unchanged", type=int, default=30, help="trials of the same code")
+    parser.add_argument("--slower", type=int, default=10, help="trials of 1.5 times the work")
+    counts = parser.parse_args()
+    kinds = {"unchanged": (counts.unchanged, BATCH), "1.5 times the work": (counts.slower, BATCH * 3 // 2)}
+    order = sorted(((index + 0.5) / count, kind) for kind, (count, _) in kinds.items() for index in range(count))
+
+    began = time.monotonic()
+    results = collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        project = Path(folder)
+        (project / "pytest.ini").write_text("[pytest]\n")
+        (project / "test_block.py").write_text(TEST)
+        run_pytest(project, BATCH, "--npuprof-update")
+        for _, kind in order:
+            results[kind].append(test := run_pytest(project, kinds[kind][1]))
+            print(f"{kind}: {test['verdict']} after {test['runs']} runs", file=sys.stderr)
+
+    print(
+        "| Code | Gate runs | Regressed | Inconclusive | Passed or improved | Processes each | Change in device time |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    print("\n".join(row(kind, results[kind]) for kind in kinds if results[kind]))
+    machine = f"{cpu_name()}, {os.cpu_count()} cores, one thread, Python {platform.python_version()}"
+    print(f"\n{machine}; {time.monotonic() - began:.0f} s in all.")
+
+
+if __name__ == "__main__":
+    main()
