@@ -143,7 +143,7 @@ def _members(archive: Path) -> Iterator[_Member]:
                 regular = not entry.filename.endswith(("/", "\\")) and not stat.S_ISLNK(entry.external_attr >> 16)
                 yield entry.filename, entry.file_size, partial(zipped.open, entry) if regular else None
     elif start.startswith(_GZIP) and not tarfile.is_tarfile(archive) and not archive.name.endswith((".tar.gz", ".tgz")):
-        yield archive.name.removesuffix(".gz"), 0, lambda: cast("IO[bytes]", gzip.open(archive))
+        yield archive.name.removesuffix(".gz"), 0, cast("Callable[[], IO[bytes]]", partial(gzip.open, archive))
     else:
         with tarfile.open(archive) as tarred:
             for member in tarred:

@@ -20,7 +20,7 @@ _CELLS_AT_ONCE = 4_000_000
 
 def name_without_counters(name: str, type_: str | None = None) -> str:
     """Drop the numbers that change between runs: ``hcom_allReduce__428_0_1``, ``Conv2D5``, ``MatMul-op7``."""
-    if type_ and name.startswith(type_) and name[len(type_) :].isdigit():
+    if type_ and (name == type_ or (name.startswith(type_) and name[len(type_) :].isdigit())):
         return type_
     return _COUNTERS.sub("", name) or name
 

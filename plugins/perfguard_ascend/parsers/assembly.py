@@ -113,7 +113,7 @@ def _origin(processes: Sequence[Process], notes: list[str]) -> Origin:
     for process in processes:
         notes += [*map(str, process.metadata.label.get("notes", ())), *process.capture.notes, *process.view.notes]
     gaps = [gap for process in processes for gap in (*gaps_of(process), *process.view.gaps)]
-    if (found := sum(len(process.ranks) for process in processes)) < identity.ranks:
+    if (found := sum(len(process.ranks) for process in processes)) < identity.ranks and not label.get("mirrored"):
         gaps.append(f"only {found} of its {identity.ranks} ranks are there")
     return Origin(
         identity,

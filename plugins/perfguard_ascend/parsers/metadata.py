@@ -20,6 +20,7 @@ _LABEL_TYPES = {
     "chip": str,
     "simulated": bool,
     "ranks": int,
+    "mirrored": bool,  # One process stands for all the ranks.
     "settings": dict,
     "versions": dict,
     "environment": dict,

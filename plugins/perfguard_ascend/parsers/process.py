@@ -104,7 +104,7 @@ def _add_cores(capture: Capture, tasks: Columns) -> None:
     unknown = tasks["core"].codes < 0 if "core" in tasks else np.ones(row_count(tasks), bool)
     if not unknown.any() or capture.of("task_time")[0].iteration is not None:
         return
-    timeline = read_task_sheets(capture.of("task_time"), detail=False).tasks
+    timeline = read_task_sheets(capture.of("task_time")).tasks
     if not {"core", "start_ns"} <= set(timeline):
         return
     timeline = take(timeline, matching(timeline["core"], is_kernel))

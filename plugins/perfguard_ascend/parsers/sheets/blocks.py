@@ -44,19 +44,19 @@ class BlockReader:
     locale: Locale
     multiline: bool
 
-    def read(self, block: bytes) -> Block:
+    def read(self, block: memoryview) -> Block:
         """Return the chosen columns of whole lines. Raises BadRow with the line's position in the block."""
         try:
             return Block(self.quickly(block))
         except (pa.ArrowInvalid, _Irregular):
-            return self.carefully(block)
+            return self.carefully(bytes(block))
 
-    def quickly(self, block: bytes) -> dict[str, Piece]:
+    def quickly(self, block: memoryview) -> dict[str, Piece]:
         if not any(f.required for f in self.fields.values()):  # Nothing else would show up an empty row.
             empty = self.header.delimiter.encode() * 2
-            if block.startswith(empty) or b"\n" + empty in block:
+            if b"\n" + empty in b"\n" + block:
                 raise _Irregular
-        if not block.endswith(b"\n") and block[block.rfind(b"\n") + 1 :].count(b'"') % 2:
+        if block[-1:] != b"\n" and bytes(block).rpartition(b"\n")[2].count(b'"') % 2:
             raise _Irregular
         types = {str(index): _TYPES[wanted.kind] for index, wanted in self.fields.items()}
         table = arrow_csv.read_csv(

@@ -102,7 +102,7 @@ def _sample(file: IO[bytes], header: Header, fields: dict[int, Field]) -> tuple[
     return Locale.of(cells | {cell for cell in times if "," in cell}, header.delimiter), first_row
 
 
-def _blocks(path: Path, file: IO[bytes], end: int, multiline: bool) -> Iterator[bytes]:
+def _blocks(path: Path, file: IO[bytes], end: int, multiline: bool) -> Iterator[memoryview]:
     """Yield whole rows, at least once."""
     while True:
         start = file.tell()
@@ -110,20 +110,23 @@ def _blocks(path: Path, file: IO[bytes], end: int, multiline: bool) -> Iterator[
         read_line(path, file)
         length = file.tell() - start
         file.seek(start)
-        block = file.read(length)
-        if multiline and file.tell() < end and block.count(b'"') % 2:
+        block = np.empty(length, np.uint8).data  # numpy asks for huge pages, which bytes do not get.
+        block = block[: file.readinto(block)]  # type: ignore[attr-defined]
+        if multiline and file.tell() < end and bytes(block).count(b'"') % 2:
             rest = bytearray()
             while len(rest) < limits.LINE_BYTES and (line := read_line(path, file)):
                 rest += line
                 if line.count(b'"') % 2:
                     break
-            block += rest
+            block = memoryview(bytes(block) + rest)
         yield block
         if not block or file.tell() >= end:
             return
 
 
-def _in_order(reader: BlockReader, blocks: Iterator[bytes], size: int) -> Iterator[tuple[int, Callable[[], Block]]]:
+def _in_order(
+    reader: BlockReader, blocks: Iterator[memoryview], size: int
+) -> Iterator[tuple[int, Callable[[], Block]]]:
     """Yield each block's length and a way to its columns, while only a few blocks are in memory."""
     if size <= BLOCK_BYTES:
         yield from ((len(block), partial(reader.read, block)) for block in blocks)
@@ -151,7 +154,7 @@ class _GrowingColumn:
         values, labels = piece
         if labels is not None:
             known = self._labels = self._labels or {}
-            values = np.array([known.setdefault(label, len(known)) for label in labels], np.int32)[values]
+            values = np.array([known.setdefault(label, len(known)) for label in labels], np.int32).take(values)
         end = self._size + len(values)
         if end > len(self._values) or not self._size:
             room = np.empty(end if share_read >= 1 else int(end / share_read * 1.25), values.dtype)

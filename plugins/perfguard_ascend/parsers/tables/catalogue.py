@@ -28,7 +28,7 @@ def _network(name: str) -> Table:
 
 _READ_WRITE = ("read", "write")
 _TX_RX = ("tx", "rx")
-_SAMPLED = r"hbm|ddr|llc_|pcie|hccs|nic|roce|dvpp|npu_mem|sys_mem|process_|\w*cpu_(usage|top|pmu)|host_\w+_usage|os_|ai_\w+_util"
+_SAMPLED = r"hbm|ddr|llc_|pcie|hccs|nic|roce|dvpp|npu_mem|sys_mem|process_|os_|\w*(cpu_(top|pmu)|_usage|core_util)"
 _CPUS = ("ai", "ctrl", "ts")
 _STEP_TIMES = (
     "computing",

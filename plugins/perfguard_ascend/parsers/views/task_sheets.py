@@ -29,13 +29,13 @@ _ESSENTIAL = {
     Field("core", "text"): ("acceleratorcore", "tasktype", "kerneltype"),
     Field("start_ns", "time", required=True): ("taskstarttime", "taskstart", "starttime"),
     Field("duration_ns", "number", 1e3, required=True): ("taskduration", "duration", "tasktime"),
-    Field("stream_id", "whole"): ("streamid",),
     Field("block_count", "whole"): ("blocknum", "blockdim"),
     Field("input_shapes", "text"): ("inputshapes",),
     Field("input_dtypes", "text"): ("inputdatatypes",),
     Field("source", "text"): ("source",),
 }
 _DETAIL = {
+    Field("stream_id", "whole"): ("streamid",),
     Field("task_id", "whole"): ("taskid",),
     Field("mix_block_count", "whole"): ("mixblocknum", "mixblockdim"),
     Field("input_formats", "text"): ("inputformats",),

@@ -1,0 +1,83 @@
+"""``perfguard show``."""
+
+import json
+import logging
+import sys
+
+import pytest
+
+from perfguard.cli import progress
+from support.captures import Kernel, collective, in_steps, msprof_capture, torch_capture
+
+KERNELS = [
+    Kernel("MatMulV2", 100, counters={"aic_mac_ratio": 0.9, "aic_mte2_ratio": 0.95}),
+    Kernel("Gather", 50, counters={"aiv_vec_ratio": 0.2, "aiv_mte2_ratio": 0.7}),
+    Kernel("Gelu", 40, counters={"aiv_vec_ratio": 0.6, "aiv_mte2_ratio": 0.3}),
+    Kernel("Sort", 30, counters={"aiv_vec_ratio": 0.1, "aiv_scalar_ratio": 0.7}),
+    Kernel("Unique", 20, core="AI_CPU"),
+    collective(10),
+]
+
+
+def test_json_has_every_task_operator_and_step(tmp_path, cli):
+    shown = json.loads(cli("show", torch_capture(tmp_path, in_steps(KERNELS, 2, first=3)), "--json", "--top", 1).stdout)
+    assert (shown["format"], shown["task_count"], shown["task_time_us"]) == (1, 12, 500)
+    first = {
+        "type": "MatMulV2",
+        "name": "aclnnMatMulV2_MatMulV2",
+        "input_shapes": "32,64;64,16",
+        "count": 2,
+        "total_us": 200,
+    }
+    assert shown["operators"][0].items() >= first.items()
+    assert [o["bound"] for o in shown["operators"]] == ["cube", "memory", "vector", "scalar", "AI CPU", "communication"]
+    assert (
+        shown["steps"][1].items()
+        >= {"id": 4, "rank": 0, "device": 0, "step_time_us": 255, "device_time_us": 240}.items()
+    )
+
+
+def test_text_names_the_slowest_rank_and_the_one_it_waits_for(tmp_path, cli):
+    torch_capture(tmp_path, in_steps([Kernel("Add", 10), collective(52)], 2), rank=0, pid=1)
+    torch_capture(tmp_path, in_steps([Kernel("Add", 50), collective(10)], 2), rank=1, pid=2)
+    text = cli("show", tmp_path).stdout
+    assert "Identity  torch-npu, unknown, 2 ranks, task-time=l1" in text
+    assert "The slowest is rank 0. Rank 1 computes longest" in text
+    assert ["Add", "32,64;64,16", "-", "4", "120", "us", "30", "us", "49.2%"] in [
+        line.split() for line in text.splitlines()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "heading"), [((), "Whole capture"), (("--steps", 2), "Steps"), (("--steps", 20), "Median step")]
+)
+def test_step_breakdown_suits_the_number_of_steps(tmp_path, cli, options, heading):
+    assert f"\n{heading}" in cli("show", msprof_capture(tmp_path, [Kernel()] * 20, level="l0"), *options).stdout
+
+
+def test_tasks_outside_every_step_are_pointed_out(tmp_path, cli):
+    assert "1 of the tasks lie outside" in cli("show", torch_capture(tmp_path, [Kernel(), Kernel(step=1)])).stdout
+
+
+def test_names_cannot_drive_the_terminal(tmp_path, cli):
+    folder = msprof_capture(tmp_path, [Kernel(name="[bold]\x1b]0;x\x07")], level="l0")
+    assert r"[bold]\x1b]0;x\x07" in cli("show", folder).stdout
+
+
+def test_partial_capture_shows_and_cannot_be_gated_against_a_whole_one(tmp_path, cli):
+    for side in ("whole", "partial"):
+        torch_capture(tmp_path / side, in_steps(KERNELS, 2), rank=0, pid=1)
+        torch_capture(tmp_path / side, in_steps(KERNELS, 2) if side == "whole" else [], rank=1, pid=2)
+    assert "Partial   rank 1 has no kernels." in cli("show", "partial").stdout
+    for sides in (("whole", "partial"), ("partial", "whole")):
+        assert json.loads(cli("compare", *sides, "--json").stdout)["tests"][0]["verdict"] == "error"
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_long_read_shows_progress_on_a_terminal_only(capsys, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress.reading_progress():
+        logging.getLogger("perfguard").info("Unpacking a.zip", extra={"progress": ("a", 2**20, None)})
+    printed = capsys.readouterr()
+    assert (printed.out, "Unpacking a.zip" in printed.err) == ("", terminal)

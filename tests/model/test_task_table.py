@@ -1,0 +1,54 @@
+"""``Profile.from_tasks`` on frames that users build."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from perfguard import PerfguardError, Profile
+
+START_NS = 1_780_000_000_123_456_789
+
+
+def frame(**columns):
+    return pd.DataFrame({"name": ["a", "b"], "start_ns": [START_NS, START_NS + 9], "duration_ns": [5, 7]} | columns)
+
+
+@pytest.mark.parametrize("starts", [[START_NS, START_NS + 9], [START_NS + 9, START_NS]])
+def test_frame_is_sorted_and_kept_whole_and_the_callers_is_untouched(starts):
+    given = frame(start_ns=starts, mine=["x", "y"]).set_axis([10, 10])
+    before = given.copy()
+    tasks = Profile.from_tasks(given).tasks
+    assert tasks["start_ns"].tolist() == sorted(starts)
+    assert dict(zip(tasks["name"], tasks["mine"], strict=True)) == {"a": "x", "b": "y"}
+    pd.testing.assert_frame_equal(given, before)
+
+
+def test_timestamps_beside_a_missing_one_stay_exact():
+    tasks = Profile.from_tasks(frame(start_ns=pd.Series([START_NS, None], dtype=object))).tasks
+    assert tasks["start_ns"].dropna().tolist() == [START_NS]
+
+
+def test_devices_are_numbered_as_ranks_and_collectives_told_by_their_core():
+    profile = Profile.from_tasks(frame(device=[7, 3], core=["HCCL", None]))
+    assert profile.tasks[["rank", "device", "kind"]].to_numpy().tolist() == [[0, 3, "compute"], [1, 7, "communication"]]
+    assert profile.origin.identity.ranks == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        (frame().drop(columns="duration_ns"), "no duration_ns column"),
+        (frame(duration_ns=[1, -1]), r"Task 1 \(b\) has the duration -1"),
+        (frame(duration_ns=[np.nan, 1]), "duration nan"),
+        (frame(duration_ns=[1, np.inf]), "duration inf"),
+        (frame(duration_ns=[1, "long"]), "duration long"),
+        (frame(step=["one", "two"]), "step column must hold whole numbers"),
+        (frame(name=["a", None]), "Task 1 has no name"),
+        (frame(rank=[0, None]), "Task 1 has no rank"),
+        (frame(kind=["compute", "computing"]), "Did you mean 'compute'"),
+        ([{"name": "a"}], "must be a pandas DataFrame"),
+    ],
+)
+def test_bad_frame_is_refused(given, said):
+    with pytest.raises(PerfguardError, match=said):
+        Profile.from_tasks(given)
