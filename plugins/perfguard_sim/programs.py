@@ -19,6 +19,7 @@ from perfguard_sim.timeline.machine import MACHINE
 from perfguard_sim.timeline.recording import Recording
 
 _VARIABLE = "NPUPROF_SIMULATOR"
+_RANKS = ("RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK")
 _STARTUP = Path(__file__).parent / "startup"
 _RUNS_PYTHON = re.compile(r"(python|pypy)[\d.]*t?|(ba|da|z)?sh|env|uv|timeout|nice|numactl|taskset|mpirun|mpiexec")
 
@@ -87,6 +88,7 @@ def join() -> None:
     order = json.loads(os.environ[_VARIABLE])
     MACHINE.configure(read_setup(BackendOptions(Path(order["root"]), order["chip"], order["table"])))
     MACHINE.shapes_only = order["switches"].get("shapes-only") == "on"
+    MACHINE.rank = next((int(rank) for name in _RANKS if (rank := os.environ.get(name, "")).isdecimal()), None)
     importing.supply_device()
     importing.fix_seed(True)
     _runs.append(_WholeRun(Path(order["folder"]), order["switches"]))

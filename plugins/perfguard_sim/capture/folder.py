@@ -17,7 +17,6 @@ from perfguard_sim.timeline.recording import Recording
 
 STAMP = "20231114221320"
 """The start of every recording, as the vendor writes times in names."""
-_RANK_VARIABLES = ("RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK")
 
 
 def write_capture(recording: Recording, parent: Path, switches: Mapping[str, str]) -> Path:
@@ -74,21 +73,13 @@ def write_json(path: Path, document: object) -> None:
     path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
 
-def rank() -> int | None:
-    """Return this process's rank, if it is one of several."""
-    if MACHINE.rank is not None:
-        return MACHINE.rank
-    return next((int(value) for name in _RANK_VARIABLES if (value := os.environ.get(name, "")).isdecimal()), None)
-
-
 def _info() -> dict[str, object]:
     chip = MACHINE.model.chip
     device = {"id": 0, "ai_core_num": chip.cube_cores, "aiv_num": chip.vector_cores, "aic_frequency": f"{chip.mhz:g}"}
-    number = rank()
     return {
         "pid": str(os.getpid()),
         "devices": "0",
-        "rank_id": -1 if number is None else number,
+        "rank_id": -1 if MACHINE.rank is None else MACHINE.rank,
         "DeviceInfo": [device],
     }
 
@@ -102,6 +93,7 @@ def label(recording: Recording, switches: Mapping[str, str]) -> dict[str, object
         "chip": made.chip,
         "simulated": True,
         "ranks": recording.world_size,
+        "mirrored": MACHINE.mirrored,
         "settings": made.settings,
         "notes": _notes(recording),
     }

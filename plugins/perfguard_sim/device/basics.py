@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -129,7 +130,8 @@ def _to_copy(
     dtype, device = dtype or tensor.dtype, device or tensor.device
     stays = device.type == "npu" and not tensor.is_cpu
     if stays and dtype == torch.float64 != tensor.dtype and C._current_graph_task_id() == -1:
-        warnings.warn("The NPU has no cast to float64: the result is float32, as under torch_npu.", stacklevel=2)
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
+            warnings.warn("The NPU has no cast to float64: the result is float32, as under torch_npu.", stacklevel=2)
         dtype = torch.float32
     if stays and device.index and dtype == tensor.dtype:  # Every index names the one simulated device.
         return tensor.as_strided(tensor.shape, tensor.stride())
@@ -144,6 +146,7 @@ def _to_copy(
 
 
 _KERNELS: dict[str, Callable[..., Any]] = {
+    "_efficientzerotensor": lambda size, *, dtype=None, **options: _empty(size, dtype=dtype).zero_(),
     "_local_scalar_dense": _item,
     "_to_copy": _to_copy,
     "copy_": _copy,

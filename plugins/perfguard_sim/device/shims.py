@@ -66,7 +66,17 @@ def _allow_storages() -> None:
             raise NotImplementedError("perfguard's simulator does not support UntypedStorage.resize_, as FSDP needs.")
         return C.StorageBase.resize_(storage, size_bytes)
 
+    def write(storage: Any, *args: Any) -> None:
+        C.StorageBase._write_file(storage.cpu() if storage.device.type == "npu" else storage, *args)
+
+    def read(storage: Any, *args: Any) -> Any:
+        if storage.device.type != "npu":
+            return C.StorageBase._set_from_file(storage, *args)
+        return storage.copy_(torch.UntypedStorage(storage.nbytes())._set_from_file(*args))
+
     TORCH.UntypedStorage.__new__ = new
+    TORCH.UntypedStorage._write_file = write
+    TORCH.UntypedStorage._set_from_file = read
     TORCH.UntypedStorage.resize_ = resize
 
 

@@ -41,8 +41,12 @@ def describe(tensor: Tensor) -> Operand:
 
 
 def block_of(tensor: Tensor) -> Block:
-    storage: Any = tensor.untyped_storage()
-    block: Block = storage.block
+    block: Block | None = getattr(tensor.untyped_storage(), "block", None)
+    if block is None:
+        raise NotImplementedError(
+            f"perfguard's simulator cannot use this tensor on {tensor.device}: it works with tensors that torch made on "
+            "the NPU or the CPU, and not with meta tensors, DLPack or raw pointers."
+        )
     return block
 
 

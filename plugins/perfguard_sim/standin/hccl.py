@@ -216,6 +216,7 @@ def register_backend() -> None:
                     if given.get(name, -1) < 0:
                         given[name] = int(os.environ.get(name.upper(), default))
         initialise(**given)
-        MACHINE.rank = dist.get_rank() if _peers_exist() else None
+        if _peers_exist():
+            MACHINE.rank, MACHINE.mirrored = dist.get_rank(), False
 
     dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group

@@ -33,7 +33,9 @@ class Machine:
         self.recordings: list[Recording] = []
         self.shapes_only = False
         self.rank: int | None = None
-        """In a job whose other ranks are real processes."""
+        """In a job whose other ranks are processes too."""
+        self.mirrored = True
+        """This process stands for all the ranks of its world."""
         self.allocated_bytes = 0
         self.peak_bytes = 0
         self.serials = count()

@@ -1,0 +1,174 @@
+"""Seed regressions and harmless refactorings into a training step, and see what the default rules say of each.
+
+    python benchmarks/sim_regressions.py
+
+Each edit is made to its own copy of sim_workload.py, after a baseline was recorded for that copy. A regression counts
+as explained when one finding both states the cause and names a line that the edit wrote, or the line in ``at``.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+WORKLOAD = Path(__file__).with_name("sim_workload.py").read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Edit:
+    name: str
+    old: str
+    new: str
+    cause: str | None = None
+    """A pattern for the explanation. None for a refactoring, which must not fail."""
+    at: str | None = None
+    """Text of the line where the work runs, if the edit changed a setting somewhere else."""
+
+    @property
+    def file(self):
+        return "test_" + re.sub(r"\W+", "_", self.name) + ".py"
+
+    def applied(self):
+        assert WORKLOAD.count(self.old) == 1, self.name
+        return WORKLOAD.replace(self.old, self.new)
+
+    def lines(self):
+        text = self.applied()
+        first = (text.index(self.at) if self.at else WORKLOAD.index(self.old)) + 1
+        start = text.count("\n", 0, first) + 1
+        return {f"{self.file}:{start + offset}" for offset in range(1 if self.at else self.new.count("\n") + 1)}
+
+
+ATTENTION = "F.scaled_dot_product_attention(q, k, v, mask)"
+SWIGLU = "torch_npu.npu_swiglu(wide)"
+NORM = "torch_npu.npu_rms_norm(x, self.first_norm)[0]"
+LAYER = "layer(x, self.cos, self.sin, mask)"
+KEEP = "history.append(report)"
+REGRESSIONS = [
+    Edit("float32 round trip", "self.up(hidden)", "self.up(hidden).float().bfloat16()", "data type conversion"),
+    Edit("float32 matmul", "self.head(x)", "F.linear(x.float(), self.head.weight.float())", "new data type: MatMul"),
+    Edit(
+        "attention by hand",
+        ATTENTION,
+        "(q @ k.mT / HEAD_SIZE**0.5).masked_fill(~mask, -1e4).softmax(-1) @ v",
+        "lost fusion: .*FlashAttentionScore",
+    ),
+    Edit("float mask", "(q, k, v, mask)", "(q, k, v, mask.to(q.dtype).log())", "lost fusion: .*FlashAttentionScore"),
+    Edit(
+        "norm by hand",
+        NORM,
+        "x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * self.first_norm",
+        "lost fusion: .*RmsNorm",
+    ),
+    Edit("swiglu by hand", SWIGLU, "F.silu(wide[..., : 4 * WIDTH]) * wide[..., 4 * WIDTH :]", "lost fusion: .*SwiGlu"),
+    Edit("item", KEEP, "history.append(loss.item())", "host sync"),
+    Edit("copy to the host", KEEP, "history.append(report.cpu())", "host sync"),
+    Edit("branch on a tensor", "optimizer.step()", "loss.isnan() or optimizer.step()", "host sync"),
+    Edit("boolean index", "(scores * 2).mean()", "scores[scores > 0.5].mean()", "host sync"),
+    Edit("constant from the host", "(scores * 2)", '(scores * torch.tensor([2.0], device="npu"))', "host sync"),
+    Edit("synchronize", "loss.backward()", "loss.backward(), torch.npu.synchronize()", "host sync"),
+    Edit("integer sort", "scores.argsort()", "(scores * 1000).int().argsort()", "AI CPU"),
+    Edit("float64 input", "torch.rand(4096)", "torch.rand(4096, dtype=torch.float64)", "AI CPU", "scores.argsort()"),
+    Edit("layout round trip", "self.up(hidden)", "self.up(hidden).mT.contiguous().mT.contiguous()", "layout change"),
+    Edit("needless clone", "self.down(gated)", "self.down(gated.clone())", "TensorMove"),
+    Edit("repeated projection", "self.up(hidden)", "(self.up(hidden) + self.up(hidden)) / 2", "More calls: MatMul"),
+    Edit(
+        "loop over the batch",
+        SWIGLU,
+        "torch.cat([torch_npu.npu_swiglu(part) for part in wide.split(16, 1)], 1)",
+        "new shape: SwiGlu|more kernels|kernel_count",
+    ),
+    Edit("larger images", "448, 448", "896, 896", "new shape: Conv2D", "self.patches(features)"),
+    Edit(
+        "optimizer without foreach",
+        "AdamW(model.parameters())",
+        "AdamW(model.parameters(), foreach=False)",
+        "lost fusion|kernel",
+        "optimizer.step()",
+    ),
+    Edit(
+        "checkpointing left on",
+        LAYER,
+        "torch.utils.checkpoint.checkpoint(layer, x, self.cos, self.sin, mask, use_reentrant=False)",
+        "More calls: MatMul",
+        "wide = self.up(hidden)",
+    ),
+    Edit("dropout left on", "self.down(gated)", "self.down(F.dropout(gated, 0.1))", "new operator: DropOut"),
+    Edit(
+        "one collective for each value", "dist.all_reduce(report)", "[dist.all_reduce(x) for x in report]", "collective"
+    ),
+    Edit("leak", KEEP, "history.append(logits.detach())", "peak.memory"),
+]
+REFACTORINGS = [
+    Edit("lines move", "BATCH, LENGTH, HEADS,", "# Sizes.\n\n\nBATCH, LENGTH, HEADS,"),
+    Edit("reshape for view", "x.view(BATCH, -1, HEADS, HEAD_SIZE)", "x.reshape(BATCH, -1, HEADS, HEAD_SIZE)"),
+    Edit("permute for transpose", "HEAD_SIZE).transpose(1, 2)", "HEAD_SIZE).permute(0, 2, 1, 3)"),
+    Edit("explicit contiguous", "context.transpose(1, 2).reshape(", "context.transpose(1, 2).contiguous().view("),
+    Edit("functional for module", "self.up(hidden)", "F.linear(hidden, self.up.weight)"),
+    Edit("operator for module", "self.down(gated)", "gated @ self.down.weight.T"),
+    Edit("einsum for module", "self.head(x)", 'torch.einsum("bsw,vw->bsv", x, self.head.weight)'),
+    Edit("operands swap", "x + self.down(gated)", "torch.add(self.down(gated), x)"),
+    Edit("relu in place", "F.relu(self.stem(images))", "self.stem(images).relu_()"),
+    Edit("cast that does nothing", "self.up(hidden)", 'self.up(hidden.to("npu", torch.bfloat16).contiguous())'),
+    Edit("work moves into a function", SWIGLU, "(lambda y: torch_npu.npu_swiglu(y, dim=2))(wide)"),
+    Edit("flat rows", SWIGLU, "torch_npu.npu_swiglu(wide.flatten(0, 1)).view(BATCH, LENGTH, -1)"),
+    Edit(
+        "loss in two parts",
+        "F.cross_entropy(logits.view(-1, VOCABULARY),",
+        "F.nll_loss(logits.flatten(0, 1).log_softmax(1),",
+    ),
+    Edit("logging on the host", KEEP, "history.append((report, str(logits.shape), torch.ones(9).sum().item()))"),
+]
+
+
+def pytest(folder, *options):
+    command = [sys.executable, "-m", "pytest", "-q", "--npuprof=task-time,aicore", "--npuprof-backend=sim", *options]
+    environment = {name: value for name, value in os.environ.items() if name != "CI"}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+
+
+def judge(edits, folder):
+    """Return each edit's entry of the JSON report."""
+    (folder / "pytest.ini").touch()
+    for edit in edits:
+        (folder / edit.file).write_text(WORKLOAD, encoding="utf-8")
+    if (recorded := pytest(folder, "--npuprof-update")).returncode:
+        sys.exit(f"The baselines could not be recorded:\n{recorded.stdout}{recorded.stderr}")
+    for edit in edits:
+        (folder / edit.file).write_text(edit.applied(), encoding="utf-8")
+    judged = pytest(folder, "--npuprof-report=report.json")
+    (folder / "output.txt").write_text(judged.stdout, encoding="utf-8")
+    tests = json.loads((folder / "report.json").read_text(encoding="utf-8"))["tests"]
+    by_file = {test["id"].partition("::")[0]: test for test in tests}
+    return {edit: by_file.get(edit.file, {"verdict": "not measured", "findings": []}) for edit in edits}
+
+
+def explanation(edit, test):
+    """Say whether a finding states the cause, and whether such a finding has the line."""
+    told = [f for f in test["findings"] if re.search(edit.cause, " ".join([f["message"], *f["causes"]]), re.IGNORECASE)]
+    return bool(told), any(finding["source"] in edit.lines() for finding in told)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(sys.argv[1] if len(sys.argv) > 1 else scratch)
+        tests = judge([*REGRESSIONS, *REFACTORINGS], folder)
+    print("| Seeded regression | Verdict | Cause | Line |\n|---|---|---|---|")
+    rows = [(edit.name, tests[edit]["verdict"], *explanation(edit, tests[edit])) for edit in REGRESSIONS]
+    for name, verdict, *found in rows:
+        print(f"| {name} | {verdict} | " + " | ".join("yes" if each else "no" for each in found) + " |")
+    caught = [row for row in rows if row[1] == "regressed"]
+    print(
+        f"\n{len(caught)} of {len(rows)} regressions caught, {sum(row[2] for row in caught)} with the cause, "
+        f"{sum(row[3] for row in caught)} with the cause and the line."
+    )
+    failed = [edit.name for edit in REFACTORINGS if tests[edit]["verdict"] not in ("passed", "improved")]
+    print(f"{len(failed)} of {len(REFACTORINGS)} refactorings failed{': ' if failed else '.'}{', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

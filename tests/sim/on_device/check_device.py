@@ -1,0 +1,161 @@
+"""What code written for torch_npu expects of the device. Nothing is measured here, as in an unmarked test."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+import torch_npu
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+
+def assert_same(on_device, on_cpu):
+    torch.testing.assert_close(on_device, on_cpu, check_device=False, rtol=1e-4, atol=1e-5)
+
+
+MODULES = {
+    "convolution": lambda: nn.Sequential(nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.ConvTranspose1d(4, 2, 2)),
+    "lstm": lambda: nn.LSTM(8, 4, num_layers=2),
+    "gru": lambda: nn.GRU(8, 4),
+    "encoder": lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True),
+}
+OPTIMIZERS = {
+    "foreach": lambda parameters: torch.optim.Adam(parameters, eps=1e-2),
+    "fused": lambda parameters: torch.optim.AdamW(parameters, eps=1e-2, fused=True),
+    "loop": lambda parameters: torch.optim.SGD(parameters, lr=0.1, momentum=0.9, foreach=False),
+}
+
+
+@pytest.mark.parametrize("optimizer_name", OPTIMIZERS)
+@pytest.mark.parametrize("name", MODULES)
+def test_training_gives_the_weights_of_the_cpu(name, optimizer_name):
+    on_cpu, x = MODULES[name](), torch.randn(3, 5, 8)
+    on_device = copy.deepcopy(on_cpu).npu()
+    for model, inputs in ((on_cpu, x), (on_device, x.npu())):
+        optimizer = OPTIMIZERS[optimizer_name](model.parameters())
+        for _ in range(2):
+            output = model(inputs)
+            (output[0] if isinstance(output, tuple) else output).sin().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_same(on_device.state_dict(), on_cpu.state_dict())
+
+
+def test_views_share_their_values():
+    x = torch.zeros(3, 4, device="npu")
+    x[1, ::2] += 2
+    x.T[3].fill_(1)
+    assert (x.int() % 3).tolist() == [[0, 0, 0, 1], [2, 0, 2, 1], [0, 0, 0, 1]]
+    assert (x.device, x.is_npu) == (torch.device("npu:0"), True)
+    assert "device='npu:0'" in repr(x)
+
+
+def test_mixing_devices_fails_as_on_hardware():
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(2).npu() + torch.ones(2)
+    assert (torch.ones(2).npu() + torch.tensor(1.0))[torch.tensor([1])].tolist() == [2]
+
+
+def test_tensors_can_be_saved_pickled_and_copied():
+    x, file = torch.arange(6.0).npu()[2:], io.BytesIO()
+    torch.save({"x": x}, file)
+    copies = [torch.load(io.BytesIO(file.getvalue()))["x"], pickle.loads(pickle.dumps(x)), copy.deepcopy(x)]
+    x.zero_()
+    assert [(each.device.type, each.tolist()) for each in copies] == [("npu", [2, 3, 4, 5])] * 3
+
+
+def test_autocast_follows_the_lists_of_torch_npu():
+    x = torch.randn(4, 4).npu()
+    with torch.npu.amp.autocast():
+        low = x @ x
+        wide = [low.softmax(0), F.layer_norm(low, [4]), low.sum(), low.exp(), torch.addcmul(low, low, x)]
+        kept = [low.relu(), low.sum(dtype=torch.float16), F.linear(low, x)]
+        with pytest.raises(RuntimeError, match="unsafe to autocast"):
+            F.binary_cross_entropy(x.sigmoid(), x.sigmoid())
+    assert {tensor.dtype for tensor in wide} == {torch.float32}
+    assert {tensor.dtype for tensor in kept} == {torch.float16}
+
+
+@pytest.mark.parametrize("make", [torch.npu.amp.GradScaler, lambda **options: torch.amp.GradScaler("npu", **options)])
+def test_the_scaler_skips_a_step_that_overflows(make):
+    weight = nn.Parameter(torch.ones(1, 1, device="npu"))
+    optimizer, scaler, history = torch.optim.SGD([weight], lr=0.5), make(init_scale=2.0**16), []
+    for _ in range(2):
+        with torch.autocast("npu", torch.float16):
+            loss = (weight @ torch.ones(1, 1, device="npu")).sum()
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        history.append((weight.item(), scaler.get_scale()))
+    assert history == [(1.0, 2.0**15), (0.5, 2.0**15)]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_repeats_the_dropout(reentrant):
+    x = torch.ones(1, 1, 16, 16, device="npu", requires_grad=True)
+
+    def block(x):
+        return F.dropout(F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)) * x
+
+    gradients = []
+    for run in (block, lambda x: checkpoint(block, x, use_reentrant=reentrant)):
+        torch.manual_seed(1)
+        x.grad = None
+        run(x).sum().backward()
+        gradients.append(x.grad)
+    assert_same(*gradients)
+
+
+def test_generators_on_the_device_repeat_themselves():
+    generator = torch.Generator("npu")
+    draws = [torch.randn(4, device="npu", generator=generator.manual_seed(seed)).tolist() for seed in (1, 1, 2)]
+    assert draws[0] == draws[1] != draws[2]
+    assert generator.device.type == "npu"
+    assert isinstance(generator, torch.Generator)
+    assert isinstance(torch.default_generator, torch.Generator)
+
+
+def test_a_data_loader_can_pin_memory():
+    (batch,) = torch.utils.data.DataLoader(torch.arange(4), batch_size=4, pin_memory=True)
+    assert batch.is_pinned()
+    assert batch.to("npu", non_blocking=True).tolist() == [0, 1, 2, 3]
+
+
+def test_memory_queries_count_blocks_as_the_allocator_does():
+    before = torch.npu.memory_allocated()
+    torch.npu.reset_peak_memory_stats()
+    x = torch.empty(1024, dtype=torch.uint8, device="npu")
+    assert torch.npu.memory_allocated() - before == 1536
+    del x
+    assert (torch.npu.memory_allocated(), torch.npu.max_memory_allocated()) == (before, before + 1536)
+    assert torch.npu.mem_get_info()[1] == torch.npu.get_device_properties(0).total_memory == 64 * 2**30
+    assert torch.npu.get_device_name() == "Ascend910B2"
+
+
+def test_code_for_the_cpu_is_left_alone():
+    @torch.jit.script
+    def scripted(x):
+        return x + torch.ones(2)
+
+    x = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+    scripted(x).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+    assert torch.float32 != x.float().double().dtype
+
+
+def test_what_is_not_supported_is_named():
+    x = torch.ones(1, 1, 2, 16).npu()
+    with pytest.raises(AttributeError, match=r"does not support torch_npu\.npu_moe_init_routing"):
+        torch_npu.npu_moe_init_routing  # noqa: B018
+    with pytest.raises(AttributeError, match=r"does not support torch_npu\.npu\.NPUGraph"):
+        torch.npu.NPUGraph  # noqa: B018
+    with pytest.raises(ImportError, match=r"does not support torch_npu\.optim"):
+        import torch_npu.optim as _  # noqa: F401
+    with pytest.raises(NotImplementedError, match="npu_incre_flash_attention with block_table"):
+        torch_npu.npu_incre_flash_attention(x, x, x, input_layout="BNSD", block_table=x)
+    with pytest.raises(NotImplementedError, match="aten::batch_norm_stats"):
+        torch.batch_norm_stats(x, 1e-5)

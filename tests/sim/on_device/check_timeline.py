@@ -1,0 +1,164 @@
+"""Clocks, streams, memory, collectives and shapes-only mode."""
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_npu  # noqa: F401
+
+import perfguard
+import perfguard_sim
+
+pytestmark = pytest.mark.npu_profile(steps=2, warmup=1)
+shapes_only = pytest.mark.npu_profile(steps=1, warmup=0, switches="shapes-only")
+MIB = 2**20
+slow_kernel = perfguard_sim.custom_operator("Slow", bytes=1e9)(torch.neg)
+
+
+def last_step(npu_profile):
+    return npu_profile.profile.steps.iloc[-1]
+
+
+def peaks(npu_profile):
+    return npu_profile.profile.tables["allocated"].groupby("step")["allocated_bytes"].max().tolist()
+
+
+def test_small_kernels_leave_the_device_waiting_for_the_host(npu_profile):
+    x = torch.ones(8).npu()
+    npu_profile(lambda: [x.neg_() for _ in range(100)])
+    step = last_step(npu_profile)
+    assert step["step_time_us"] == pytest.approx(100 * 15, rel=0.01)
+    assert step["free_time_us"] > 3 * step["device_time_us"]
+
+
+def test_the_host_runs_ahead_of_large_kernels(npu_profile):
+    x = torch.ones(8).npu()
+    npu_profile(lambda: [slow_kernel(x) for _ in range(20)])
+    step = last_step(npu_profile)
+    assert step["free_time_us"] < 0.01 * step["device_time_us"]
+
+
+def test_streams_overlap_until_one_waits_for_the_other(npu_profile):
+    x, side = torch.ones(8).npu(), torch.npu.Stream()
+    start, end = (torch.npu.Event(enable_timing=True) for _ in range(2))
+    for _ in npu_profile.steps():
+        start.record()
+        with torch.npu.stream(side):
+            slow_kernel(x).record_stream(side)
+        slow_kernel(x)
+        torch.npu.current_stream().wait_stream(side)
+        slow_kernel(x)
+        end.record()
+    one_us = npu_profile.profile.tasks["duration_ns"].iloc[0] / 1e3
+    assert last_step(npu_profile)["step_time_us"] == pytest.approx(2 * one_us, rel=0.05)
+    assert start.elapsed_time(end) == pytest.approx(2 * one_us / 1e3, rel=0.05)
+
+
+LEFT_BY_ANOTHER_TEST = torch.empty(64 * MIB, dtype=torch.uint8, device="npu")
+SHARED_INPUT = torch.zeros(MIB, dtype=torch.uint8, device="npu")
+
+
+def test_the_peak_counts_what_the_steps_use_and_nothing_else(npu_profile):
+    npu_profile(lambda: (SHARED_INPUT + 1).neg().sum(dtype=torch.uint8))
+    assert peaks(npu_profile) == [pytest.approx(3 * MIB, rel=0.001)] * 2
+
+
+def test_garbage_is_collected_between_steps_and_not_within_them(npu_profile):
+    for _ in npu_profile.steps():
+        for _ in range(3):
+            cycle = [torch.zeros(MIB, dtype=torch.uint8, device="npu")]
+            cycle.append(cycle)
+            del cycle
+            [[] for _ in range(10_000)]
+    assert peaks(npu_profile) == [pytest.approx(3 * MIB, rel=0.001)] * 2
+
+
+def test_a_leak_raises_the_peak_of_each_step(npu_profile):
+    kept = []
+    npu_profile(lambda: kept.append(SHARED_INPUT + 1))
+    assert peaks(npu_profile) == pytest.approx([3 * MIB, 4 * MIB], rel=0.001)
+
+
+@pytest.fixture
+def world(request):
+    dist.init_process_group("hccl", rank=1, world_size=request.param)
+    yield request.param
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("world", [4], indirect=True)
+def test_collectives_take_the_other_ranks_to_hold_the_same(world, npu_profile):
+    for _ in npu_profile.steps():
+        x, summed, whole = torch.arange(4.0, device="npu"), torch.ones(2).npu(), torch.empty(16, device="npu")
+        part, exchanged, received = (torch.empty(size, device="npu") for size in (1, 4, 4))
+        dist.all_reduce(summed)
+        dist.all_reduce(summed, dist.ReduceOp.MAX, group=dist.new_group([0, 1]))
+        dist.all_gather_into_tensor(whole, x)
+        dist.reduce_scatter_tensor(part, x)
+        dist.all_to_all_single(exchanged, x)
+        dist.broadcast(x, 0)
+        dist.send(x, 2)
+        dist.recv(received, 0)
+        dist.barrier()
+    values = [tensor.tolist() for tensor in (summed, whole, part, exchanged, received)]
+    assert values == [[4, 4], [0, 1, 2, 3] * 4, [4], [1] * 4, [0, 1, 2, 3]]
+    assert last_step(npu_profile)["collective_count"] == 9
+    assert npu_profile.profile.origin.identity.ranks == 4
+
+
+@shapes_only
+@pytest.mark.parametrize(("world", "gb_s"), [(8, 196), (1024, 25)], indirect=["world"])
+def test_an_all_reduce_is_priced_by_the_slowest_link(world, gb_s, npu_profile):
+    x = torch.empty(10**9, dtype=torch.uint8, device="npu")
+    npu_profile(dist.all_reduce, x)
+    assert 0.1 < last_step(npu_profile)["communication_time_us"] / (2e6 / gb_s) < 3
+
+
+@pytest.mark.parametrize("world", [8], indirect=True)
+def test_data_parallel_training_overlaps_its_all_reduces(world, npu_profile):
+    model = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4))).npu()
+    x = torch.randn(4, 512).npu()
+    expected = torch.autograd.grad(model(x).sum(), model[0].weight)[0]
+    parallel = torch.nn.parallel.DistributedDataParallel(model, device_ids=[0], bucket_cap_mb=1)
+    for _ in npu_profile.steps():
+        model.zero_grad()
+        parallel(x).sum().backward()
+    torch.testing.assert_close(model[0].weight.grad, expected)
+    assert last_step(npu_profile)["collective_count"] > 1
+    assert last_step(npu_profile)["overlapped_us"] > 0
+
+
+@shapes_only
+def test_shapes_only_reports_each_value_that_it_invents(npu_profile):
+    large, small = torch.ones(100_000, 100_000, device="npu"), torch.arange(4, device="npu")
+    for _ in npu_profile.steps():
+        real = small.sum().item()
+        invented = [large.sum().item(), large[0, :2].tolist(), bool((large > 0).all()), len(large[0].nonzero())]
+    assert (real, invented) == (6, [1.0, [1.0, 1.0], False, 100_000])
+    notes = [note for note in npu_profile.profile.origin.notes if "invented a value at check_timeline.py:" in note]
+    assert len(notes) == 4
+
+
+FIGURES = {}
+
+
+@pytest.mark.parametrize("mode", ["values", pytest.param("shapes", marks=shapes_only)])
+def test_shapes_only_gives_the_kernels_of_a_run_with_values(mode, tasks):
+    layer = torch.nn.TransformerEncoderLayer(256, 4, 2048, batch_first=True).npu()
+    x = torch.randn(9, 128, 256, device="npu")
+    kernels = tasks(lambda: (layer.zero_grad(), layer(x).sum().backward()))
+    FIGURES[mode] = kernels[["type", "input_shapes", "duration_ns", "source"]].astype(object).to_numpy().tolist()
+    assert FIGURES[mode] == FIGURES["values"]
+
+
+KEPT = []
+
+
+@shapes_only
+def test_a_tensor_without_values_outlives_its_test(npu_profile):
+    KEPT.append(npu_profile(torch.ones, MIB, device="npu"))
+
+
+def test_and_a_test_that_needs_its_values_is_told(npu_profile):
+    total = npu_profile(KEPT.pop().sum)
+    with pytest.raises(perfguard.PerfguardError, match="made under the shapes-only switch"):
+        total.item()
