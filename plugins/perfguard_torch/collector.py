@@ -36,7 +36,7 @@ class TorchCollector(Collector):
         )
 
     def start(self) -> None:
-        if torch.autograd._profiler_enabled():
+        if torch._C._autograd._profiler_enabled():
             raise PerfguardError("Another torch.profiler is running, and a process can have one. Stop it first.")
         self._profiler.prepare_trace()
 
@@ -60,7 +60,7 @@ class TorchCollector(Collector):
     def stop(self) -> None:
         self._step.close()
         self._record()  # A prepared profiler can be released only by starting and stopping it.
-        if not torch.autograd._profiler_enabled():
+        if not torch._C._autograd._profiler_enabled():
             raise PerfguardError("The workload stopped the profiler. Take torch.profiler out of the measured code.")
         self._profiler.stop_trace()
         self._profiler.export_chrome_trace(str(self._request.folder / f"{os.getpid()}{SUFFIX}"))

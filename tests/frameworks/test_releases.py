@@ -174,3 +174,25 @@ def test_a_process_waits_for_every_device_that_it_drives(monkeypatch, tmp_path, 
     sys.modules["torch_npu"].npu = SimpleNamespace(synchronize=lambda *on: calls.append(on), device_count=lambda: 8)
     backend.collector(Request(tmp_path, devices=(0, 1), launched=launched)).synchronize()
     assert calls == waited
+
+
+FLAKY_ANALYSE = """
+import pathlib
+
+def analyse(profiler_path):
+    (capture,) = pathlib.Path(profiler_path).glob("**/PROF_*")
+    if (capture / "op_summary_1.csv").exists():
+        (capture.parent / "ASCEND_PROFILER_OUTPUT").mkdir()
+        (capture.parent / "ASCEND_PROFILER_OUTPUT/kernel_details.csv").touch()
+    (capture / "op_summary_1.csv").touch()
+"""
+
+
+def test_a_parse_that_gave_up_on_exported_kernels_is_tried_again(monkeypatch, tmp_path):
+    (tmp_path / "site/torch_npu/profiler").mkdir(parents=True)
+    (tmp_path / "site/torch_npu/profiler/profiler.py").write_text(FLAKY_ANALYSE)
+    (tmp_path / "site/torch.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=":")
+    (tmp_path / "worker_ascend_pt/PROF_1").mkdir(parents=True)
+    torch_npu(monkeypatch, config_of_cann_7).export(Request(tmp_path))
+    assert (tmp_path / "worker_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv").exists()

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.cli import run_perfguard
 from support.framework_runs import gate, running
 
 JOB = """
@@ -20,14 +21,14 @@ while True:
 """
 
 
-def test_a_running_job_is_gated_and_gets_its_file_back(pytester, cli):
+def test_a_running_job_is_gated_and_gets_its_file_back(pytester):
     pytester.makepyfile(
-        test_it=f"""
+        test_it="""
         import pytest
 
-        @pytest.mark.npu_profile(steps=4, tolerance={{"step_time": "900%"}})
+        @pytest.mark.npu_profile(steps=4, tolerance={"step_time": "900%"})
         def test_job(npu_profile):
-            with npu_profile.attach(config_dir={str(pytester.path / "watched")!r}):
+            with npu_profile.attach(config_dir="watched"):
                 pass
         """
     )
@@ -38,7 +39,7 @@ def test_a_running_job_is_gated_and_gets_its_file_back(pytester, cli):
         assert gate(pytester, "--npuprof-update", "--npuprof-runs=2").result.ret == 0
         (pytester.path / "slower").touch()
         slower = gate(pytester, "--npuprof", "--npuprof-runs=2")
-        shown = cli("attach", "--config-dir", watched, "--steps=2", "--rank=0", "--json")
+        shown = run_perfguard("attach", "--config-dir", watched, "--steps=2", "--rank=0", "--json")
 
     assert slower.verdicts == {"test_job": "regressed"}
     assert slower.figure("test_job", "device_time") == pytest.approx(800)

@@ -8,6 +8,9 @@ from importlib import import_module
 from pathlib import Path
 
 from perfguard_ascend.frameworks import artifacts, options
+from perfguard_ascend.frameworks.captures import is_parsed
+
+_FURTHER_ATTEMPTS = 2
 
 
 def analyse_torch_npu(captures: list[Path]) -> None:
@@ -20,6 +23,10 @@ def analyse_torch_npu(captures: list[Path]) -> None:
         values["export_type"] = ["text", "db"]  # The trace and the stacks come with the text alone.
     for folder in _batches(captures):
         module.analyse(str(folder), **options.taken_by(module.analyse, values))
+    # When msprof exports faster than torch_npu polls for its files, torch_npu gives up with the kernels on disk.
+    for capture in captures * _FURTHER_ATTEMPTS:
+        if not is_parsed(capture) and any(capture.glob("PROF_*/**/op_summary*.csv")):
+            module.analyse(str(capture), **options.taken_by(module.analyse, values))
     for capture, wished in wishes.items():
         if wished.get("with_stack"):
             artifacts.write_flame_graph_stacks(capture)

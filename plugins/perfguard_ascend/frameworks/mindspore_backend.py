@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -137,17 +137,14 @@ class MindSporeBackend(FrameworkBackend):
     def self_test(self) -> str:
         return _SELF_TEST
 
-    def _waiter(self) -> Callable[[], object]:
+    def _waiter(self) -> Any:
         """On a CPU too operators are queued, but the public ``synchronize`` refuses to wait for them."""
-        waiter: Callable[[], object]
-        if self.on_cpu:
-            homes = map(sys.modules.get, ("mindspore.graph.api", "mindspore.common.api"))
-            waiter = next(
-                vars(home)["_pynative_executor"] for home in homes if hasattr(home, "_pynative_executor")
-            ).sync
-        else:
-            waiter = (getattr(self.framework, "runtime", None) or self.framework.hal).synchronize
-        return waiter
+        if not self.on_cpu:
+            return (getattr(self.framework, "runtime", None) or self.framework.hal).synchronize
+        home = sys.modules.get("mindspore.graph.api")
+        if not hasattr(home, "_pynative_executor"):
+            home = sys.modules["mindspore.common.api"]
+        return vars(home)["_pynative_executor"].sync
 
     def _profile(self, request: Request, plain: dict[str, Any]) -> Any:
         profiler = self.framework.profiler

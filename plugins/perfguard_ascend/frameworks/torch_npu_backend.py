@@ -46,7 +46,7 @@ class TorchNpuBackend(FrameworkBackend):
     def forces_metrics(self) -> bool:
         with redirect_stdout(io.StringIO()):
             config = self._config(options.keywords({}))
-        return getattr(config, "_aic_metrics", None) == self.framework.profiler.AiCMetrics.PipeUtilization
+        return bool(getattr(config, "_aic_metrics", None) == self.framework.profiler.AiCMetrics.PipeUtilization)
 
     def new_collector(self, request: Request) -> Collector:
         npu = self.framework.npu

@@ -1,6 +1,7 @@
 """The timeline of an export, from which torch_npu's parser learns which operator launched which kernel."""
 
 import json
+import time
 
 _HOST, _HARDWARE, _OVERLAP = 100, 200, 300
 
@@ -18,6 +19,7 @@ def write_timeline(path, events):
             entries.extend(_entries(number, kernel))
     if entries:
         path.write_text(json.dumps(entries))
+        time.sleep(0.25)  # A real export goes on after its first files, and torch_npu's polling counts on that.
 
 
 def _entries(number, kernel):
