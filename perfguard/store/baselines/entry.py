@@ -23,7 +23,7 @@ _DIGITS = 6
 _SAMPLED = ("device_time", "step_time")
 """The metrics whose every step is kept, for the busy check and the plots."""
 _COUNTER_WORDS = ("ratio", "utilization")
-"""An operator's counters that are kept: the shares, which say what bounds it."""
+"""An operator's counters that are kept: the shares, which say what bounds it, of the pipes that it uses."""
 _MOST_RUNS, _MOST_STEPS = 10_000, 10_000_000
 _KINDS = {str: "text", dict: "an object", list: "a list", bool: "true or false", int: "a whole number"}
 
@@ -63,10 +63,10 @@ def _figure(values: Sequence[float | None]) -> Any:
     return short[0] if len(set(short)) == 1 else short
 
 
-def _medians(tables: Sequence[dict[str, float]], digits: int) -> dict[str, float]:
+def _medians(tables: Sequence[dict[str, float]]) -> dict[str, float]:
     names = sorted({name for table in tables for name in table})
     middle = {name: median(table[name] for table in tables if name in table) for name in names}
-    return {name: rounded(value, digits) for name, value in middle.items() if math.isfinite(value)}
+    return {name: rounded(value, _DIGITS) for name, value in middle.items() if math.isfinite(value)}
 
 
 def _write_rank(number: int, given: Sequence[Rank | None]) -> Entry:
@@ -90,14 +90,14 @@ def _write_rank(number: int, given: Sequence[Rank | None]) -> Entry:
         )
     keys = sorted({key for rank in ranks for key in rank.operators})
     operators = [[rank.operators.get(key) for rank in ranks] for key in keys]
-    sources = [_medians([o.sources for o in found if o], _DIGITS) for found in operators]
+    sources = [_medians([o.sources for o in found if o]) for found in operators]
     return _without_empty(
         rank=int(number),
         steps=_figure([len(rank.steps) if rank else None for rank in given]),
         metrics=metrics,
         table_metrics=[{"unit": unit, "better": better, "values": v} for (unit, better), v in sorted(tables.items())],
         operators=[_write_operator(found) for found in operators],
-        syncs=_medians([rank.syncs for rank in ranks], _DIGITS),
+        syncs=_medians([rank.syncs for rank in ranks]),
         sources=sources if any(sources) else None,
     )
 
@@ -106,7 +106,8 @@ def _write_operator(found: Sequence[Operator | None]) -> Entry:
     present = [operator for operator in found if operator]
     first = present[0]
     implied = all(math.isclose(o.launch_us * o.calls, o.time_us, rel_tol=2e-5) and o.calls for o in present)
-    counters = _medians([operator.counters for operator in present], _DIGITS)
+    counters = _medians([operator.counters for operator in present])
+    shares = {name: round(value, 3) for name, value in counters.items() if any(word in name for word in _COUNTER_WORDS)}
     return _without_empty(
         type=first.type,
         name=None if first.name == first.type else first.name,
@@ -118,7 +119,7 @@ def _write_operator(found: Sequence[Operator | None]) -> Entry:
         core=first.core,
         blocks=None if first.block_count is None else int(first.block_count),
         communication=True if first.communication else None,
-        counters={n: rounded(round(v, 3), 3) for n, v in counters.items() if any(w in n for w in _COUNTER_WORDS)},
+        counters={name: rounded(share, _DIGITS) for name, share in shares.items() if share},
     )
 
 
