@@ -89,10 +89,12 @@ class _RankCut:
         told = profile.reported_steps
         self.reported = None if told is None else told[told["rank"] == rank]
         self._ids = np.sort(tasks["step"].dropna().unique().astype(np.int64))
-        # The profiler's own steps are better than ours, since they do not depend on two clocks agreeing.
-        self._own_steps = not marks.steps or (not shared and len(self._ids) == len(marks.steps))
         kept = tasks["step"].notna().to_numpy() if marks.steps else np.ones(len(tasks), bool)
         times = _times(tasks)
+        # The profiler's own steps are better than ours, since they do not depend on two clocks agreeing. But they
+        # may be the executions of one graph among several, and then leave some of our steps' kernels out.
+        whole = times is None or not (~kept & _inside(times, marks.steps)).any()
+        self._own_steps = not marks.steps or (whole and not shared and len(self._ids) == len(marks.steps))
         if times is None:
             if not self._own_steps or marks.excluded or marks.ranges:
                 raise PerfguardError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
@@ -53,14 +52,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    config = session.config
-    listing = os.environ.get(options.LIST_VARIABLE)
-    if options.profiling(config.option) and not listing:
-        return
-    if (marked := list(filter(options.is_marked, session.items))) or listing:
+    if not options.profiling(session.config.option) and (marked := list(filter(options.is_marked, session.items))):
         from perfguard.pytest_plugin.off import serve
 
-        serve(config, marked, listing)
+        serve(session.config, marked)
 
 
 @pytest.fixture

@@ -84,7 +84,9 @@ class Context:
 
     @property
     def meter(self) -> Meter:
-        """The prepared backend. A process tries once."""
+        """The prepared backend. A process tries once, but not before the backend is known."""
+        if self._meter is None and not self.backend_known:
+            choose_backend(self.registry, self.settings.backend)  # Raises, with the nearest name.
         if self._meter is None:
             try:
                 self._meter = self._prepare()
@@ -96,9 +98,8 @@ class Context:
 
     def prepare_early(self) -> None:
         """Prepare the backend if it is known by now. An error waits: a controller may have no device."""
-        if self.backend_known:
-            with suppress(PerfguardError):
-                _ = self.meter
+        with suppress(PerfguardError):
+            _ = self.meter
 
     def check(self) -> None:
         """Raise for whatever is wrong with the plugins, the backend, the switches or the configuration."""

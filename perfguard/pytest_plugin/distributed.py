@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import pytest
@@ -23,19 +23,16 @@ class Controller:
     def __init__(self, context: Context, references: References, ledger: Ledger) -> None:
         self._context = context
         self._references = references
+        self._packed_references = cache(references.pack)
         self._ledger = ledger
         self._usage_error: str | None = None
         self._unreported: set[str] = set()
         self._reported: set[str] = set()
         self._trouble = False
 
-    @cached_property
-    def _packed_references(self) -> str:
-        return self._references.pack()
-
     def pytest_configure_node(self, node: Any) -> None:
         if not is_local(node.gateway.spec):
-            node.workerinput[SENT] = self._packed_references
+            node.workerinput[SENT] = self._packed_references()
 
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._unreported.update(ids)

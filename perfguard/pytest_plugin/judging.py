@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -16,7 +15,8 @@ from perfguard.protocols.backend import Plan
 from perfguard.pytest_plugin.context import Context
 from perfguard.pytest_plugin.fresh import confirm
 from perfguard.pytest_plugin.holding import Holder
-from perfguard.pytest_plugin.marked import identify, source_of, with_markers
+from perfguard.pytest_plugin.marked import source_of, with_markers
+from perfguard.pytest_plugin.orphans import Orphans
 from perfguard.pytest_plugin.references import References
 from perfguard.pytest_plugin.running import DECISIVE, MARKED, Marked, Runner
 from perfguard.settings.values import Settings
@@ -43,7 +43,7 @@ class Judging(Runner):
         self._held: list[pytest.TestReport] = []
         self._running: Marked | None = None
         self._open: list[tuple[str, list[Case]]] = []
-        self._collected: list[pytest.Item] = []
+        self._orphans = Orphans(context, references)
         self._switches: dict[str, list[str]] = {}
         self._suite_size = 1
 
@@ -52,7 +52,7 @@ class Judging(Runner):
         return Referee(self.context.meter, self._references)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._collected.append(item)
+        self._orphans.collected.append(item)
 
     def settings_of(self, item: pytest.Item, test_id: str) -> Settings:
         context = self.context
@@ -141,7 +141,7 @@ class Judging(Runner):
         decisive = marked.trial.decisive if marked.trial else next(iter(held), None)
         marked.trial = None
         if cases:
-            self._name_orphans(cases)
+            self._orphans.name_in(cases)
             setattr(decisive, CASES, cases if self._land else _packed(cases))
             if not all(case.closed for case in cases):
                 self._open.append((item.nodeid, cases))
@@ -151,28 +151,6 @@ class Judging(Runner):
                 item.ihook.pytest_runtest_logreport(report=report)
             if held:
                 item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-
-    def _name_orphans(self, cases: Sequence[Case]) -> None:
-        """Point a new test to the baselines of its file that no test has, since it may have been renamed."""
-        whole_files = not any("::" in argument for argument in self.config.args) and not self.config.getoption(
-            "lf", False
-        )
-        for case in cases:
-            if whole_files and case.comparison and case.comparison.verdict == "new":
-                with suppress(PerfguardError):
-                    if stored := self._references.file_ids(case.test_id):
-                        self._note_orphans(case, sorted(stored - self._collected_ids))
-
-    @functools.cached_property
-    def _collected_ids(self) -> set[str]:
-        return {identify(item, self.context.settings.root) for item in self._collected}
-
-    @staticmethod
-    def _note_orphans(case: Case, orphans: list[str]) -> None:
-        if orphans and case.comparison:
-            listed = ", ".join(orphans[:3]) + (f" and {len(orphans) - 3} more" if orphans[3:] else "")
-            note = f"Orphaned baselines, which no test has: {listed}. See `perfguard baseline rename` and `prune`."
-            case.comparison = replace(case.comparison, notes=(*case.comparison.notes, note))
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -190,7 +168,7 @@ class Judging(Runner):
             for case in cases:
                 if not case.closed:
                     case.give_up("The run ended before this test could be confirmed. Run it again.")
-            self._name_orphans(cases)
+            self._orphans.name_in(cases)
             if self._land:
                 self._land(nodeid, cases)
         if not self._land:

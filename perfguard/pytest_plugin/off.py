@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,18 +28,16 @@ def handle_for(item: pytest.Item) -> NpuProfile:
     return item.config.stash.get(HANDLE, None) or NpuProfile()
 
 
-def serve(config: pytest.Config, marked: Sequence[pytest.Item], listing: str | None) -> None:
+def serve(config: pytest.Config, marked: Sequence[pytest.Item]) -> None:
     """Check the markers, so that a typo shows before the nightly run, and give test classes their attribute."""
-    from perfguard.pytest_plugin.marked import identify, usage_errors, with_markers
+    from perfguard.pytest_plugin.marked import usage_errors, with_markers
     from perfguard.settings.values import Settings
 
     root = options.project_root(config)
     with usage_errors():
         for item in marked:
             with_markers(item, Settings(root))
-    if listing:
-        Path(listing).write_text(json.dumps([identify(item, root) for item in marked]), encoding="utf-8")
-    if not options.profiling(config.option) and not config.pluginmanager.has_plugin("npuprof-off"):
+    if not config.pluginmanager.has_plugin("npuprof-off"):
         config.pluginmanager.register(_Attribute(), "npuprof-off")
 
 

@@ -10,9 +10,6 @@ import pytest
 
 from perfguard.settings.root import CONFIGURATION_FILES, find_root
 
-LIST_VARIABLE = "NPUPROF_LIST_TO"
-"""Private: names a file for the ids of the marked tests, which is how the ``baseline`` commands learn them."""
-
 _OPTIONS: dict[str, tuple[str | None, str]] = {
     "backend": (
         "NAME",

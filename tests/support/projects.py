@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import pkgutil
+import shlex
 import textwrap
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class Project:
         self.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
         self.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         self.setenv("TOY_LOG", str(self.path / "toy.log"))
-        self.write("pytest.ini", "[pytest]\n")
+        self.write("pytest.ini", f"[pytest]\npythonpath = {shlex.quote(str(TESTS))}\n")
         self.write("conftest.py", "from support.toy import *\n")
 
     def write(self, name, text, mode="w"):

@@ -1,0 +1,48 @@
+"""Baselines that no test has any more."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import pytest
+
+from perfguard.errors import PerfguardError
+from perfguard.measure.cases import Case
+from perfguard.pytest_plugin.context import Context
+from perfguard.pytest_plugin.marked import identify
+from perfguard.pytest_plugin.references import References
+
+_LISTED = 3
+
+
+class Orphans:
+    """Points a new test to the orphans of its file, since it may be one of them under a new name."""
+
+    def __init__(self, context: Context, references: References) -> None:
+        self._context = context
+        self._references = references
+        self.collected: list[pytest.Item] = []
+        """Every item, the deselected ones too."""
+
+    def name_in(self, cases: Sequence[Case]) -> None:
+        config = self._context.config
+        if any("::" in argument for argument in config.args) or config.getoption("lf", False):
+            return  # Only a part of some file was collected.
+        for case in cases:
+            if case.comparison and case.comparison.verdict == "new":
+                with suppress(PerfguardError):
+                    if orphans := sorted(self._references.file_ids(case.test_id) - self._ids):
+                        case.comparison = replace(case.comparison, notes=(*case.comparison.notes, _note(orphans)))
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {identify(item, self._context.settings.root) for item in self.collected}
+
+
+def _note(orphans: list[str]) -> str:
+    more = f" and {len(orphans) - _LISTED} more" if len(orphans) > _LISTED else ""
+    listed = ", ".join(orphans[:_LISTED]) + more
+    return f"Orphaned baselines, which no test has: {listed}. See `perfguard baseline rename` and `prune`."
