@@ -42,10 +42,15 @@ class Attribution:
         return round(added_us, 3 - math.floor(math.log10(largest))) or 0.0
 
 
-def subjects(result: Result) -> list[Finding]:
-    """Return the findings that the verdict is about, worst first, less a step time that only follows its kernels."""
+def all_subjects(result: Result) -> tuple[Finding, ...]:
+    """Return the findings that the verdict is about, worst first."""
     comparison = result.comparison
-    found = comparison.improvements if result.verdict == "improved" else comparison.findings or comparison.doubts
+    return comparison.improvements if result.verdict == "improved" else comparison.findings or comparison.doubts
+
+
+def subjects(result: Result) -> list[Finding]:
+    """Return those findings, less a step time that only follows its kernels and so explains nothing."""
+    found = all_subjects(result)
     on_device = {finding.rank: _moved(finding) for finding in found if finding.metric == "device_time"}
 
     def follows(finding: Finding) -> bool:

@@ -12,7 +12,7 @@ from perfguard.model.identity import Identity
 from perfguard.model.result import Baseline, Report, Result
 from perfguard.model.run import STEP_METRICS
 from perfguard.model.units import format_change
-from perfguard.report.attribution import attribute, focus_rank, metric_change, same_work, subjects
+from perfguard.report.attribution import all_subjects, attribute, focus_rank, metric_change, same_work, subjects
 from perfguard.report.phrases import brief, needs_no_baseline, sentence
 from perfguard.report.wording import counted, number, plain, plain_lines, shorten
 
@@ -59,11 +59,11 @@ def main_metric(result: Result) -> MetricChange | None:
 
 def sentences(result: Result, most: int) -> list[str]:
     """State the findings that the reason does not: one of each kind, then further ones, most telling first."""
-    comparison = result.comparison
-    reason = comparison.reason or ""
+    reason = result.comparison.reason or ""
     leading = subjects(result)
-    everything = comparison.improvements if result.verdict == "improved" else comparison.findings or comparison.doubts
-    following = [finding for finding in everything if finding.metric == "step_time" and finding not in leading]
+    following = [
+        finding for finding in all_subjects(result) if finding.metric == "step_time" and finding not in leading
+    ]
     found = [finding for finding in (*leading, *following) if not finding.message or finding.message not in reason]
     first = {(finding.metric, finding.rule): finding for finding in reversed(found)}
 
@@ -127,7 +127,8 @@ def causes(result: Result) -> list[str]:
     for finding in subjects(result):
         if finding.metric in _OF_OPERATORS and not needs_no_baseline(finding):
             by_metric["operators"] += of_operators
-        if finding.rank in (None, rank) and not (finding.metric == "kernel_count" and of_operators):
+        repeats_them = of_operators and (finding.metric == "kernel_count" or finding.rule == "require")
+        if finding.rank in (None, rank) and not repeats_them:
             by_metric["operators" if finding.metric in _OF_OPERATORS else finding.metric] += finding.causes
     found = [cause for group in by_metric.values() for cause in group[:1]]
     found += [cause for group in by_metric.values() for cause in group[1:]]

@@ -1,9 +1,14 @@
 """The HTML report, in a real browser."""
 
+import gzip
+import json
+import time
+from dataclasses import replace
+
 import pytest
 
 from support.browser import chromium, find_chromium
-from support.results import BLOCK, example, judged, simulated, written
+from support.results import BLOCK, example, judged, simulated, write_capture, written
 from support.runs import op
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_chromium(), reason="Chromium is not on PATH")]
@@ -86,6 +91,16 @@ def test_names_stay_text(show):
     assert page.value("document.querySelectorAll('img:not([src^=\"data:\"])').length") == 0
     for selector in (".name code", NAMES, "dd", "li", "pre"):
         assert any('</script><img src=x onerror="document.title=1">' in text for text in page.texts(selector))
+
+
+def test_the_timeline_downloads_as_a_file(show, tmp_path):
+    page = show(replace(example("passed"), captures=(str(write_capture(tmp_path, 1000)),)))
+    page.call("Page.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path / "saved"))
+    page.click("a[download]")
+    deadline = time.monotonic() + 60
+    while not (saved := list(tmp_path.glob("saved/*.json.gz"))) and time.monotonic() < deadline:
+        page.settle()
+    assert json.loads(gzip.decompress(saved[0].read_bytes()))["traceEvents"][-1]["name"] == "Add"
 
 
 def test_the_page_fits_a_phone(show):

@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from support.results import write_capture
+
 TEST = """
 import pytest
 
@@ -14,15 +16,6 @@ import pytest
 def test_step(npu_profile, case):
     npu_profile.load("PROF_000001_20260101000000000_A", steps=10)
 """
-
-
-def write_capture(folder, matmul_us):
-    kernels = [("MatMul", matmul_us), ("Add", 300)] * 10
-    rows = [f"0,{name}_1,{name},AI_CORE,{5000 * index},{us},64" for index, (name, us) in enumerate(kernels)]
-    header = "Device_id,Op Name,OP Type,Task Type,Task Start Time(us),Task Duration(us),Input Shapes"
-    path = folder / "PROF_000001_20260101000000000_A" / "mindstudio_profiler_output" / "op_summary_20260101000000.csv"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("\n".join([header, *rows, ""]))
 
 
 def test_a_regression_reaches_the_terminal_every_file_junit_and_github(pytester, monkeypatch):

@@ -152,9 +152,9 @@ known = len(font_manager.fontManager.ttflist)
 draw_trend("test_矩阵", ["a", "b"], [1, 2], "us", [], pathlib.Path("trend.png"))
 assert "matplotlib.pyplot" not in sys.modules and len(font_manager.fontManager.ttflist) == known
 """
-    command = [sys.executable, "-X", "utf8", "-W", "error::UserWarning", "-c", program]
+    command = [sys.executable, "-X", "utf8", "-W", "ignore::DeprecationWarning", "-c", program]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
-    assert (done.returncode, done.stderr, done.stdout.splitlines()[0]) == (0, "", expected)
+    assert (done.returncode, done.stderr, done.stdout.partition("\n")[0]) == (0, "", expected)
 
 
 def test_a_trend_names_the_commit_and_size_of_each_change(tmp_path, written):

@@ -15,13 +15,7 @@ import pytest
 from perfguard import Profile
 from perfguard.report.plots import draw
 from perfguard.report.trace import MOST_TASKS, find_trace, trace_of
-from support.results import example, written
-
-KERNELS = """\
-Device_id,Op Name,OP Type,Task Type,Task Start Time(us),Task Duration(us),Input Shapes
-0,mm_1,MatMul,AI_CORE,1736408883704643.250,20.5,"8,8;8,8"
-0,add_2,Add,AI_VECTOR_CORE,1736408883704673.250,3,"8,8;8,8"
-"""
+from support.results import example, write_capture, written
 
 
 def links(page, capture):
@@ -44,13 +38,13 @@ def test_a_capture_and_its_own_timeline_are_linked_relative_to_the_page(tmp_path
 
 
 def test_a_capture_without_a_timeline_gets_one_inside_the_page(tmp_path):
-    folder = tmp_path / "PROF_000001_20260101000000000_A" / "mindstudio_profiler_output"
-    folder.mkdir(parents=True)
-    (folder / "op_summary_20260101000000.csv").write_text(KERNELS)
-    _, link = links(tmp_path / "r.html", folder.parent)
+    _, link = links(tmp_path / "r.html", write_capture(tmp_path, 20.5))
     events = slices(gzip.decompress(base64.b64decode(link.removeprefix("data:application/gzip;base64,"))))
-    assert [(event["name"], event["ts"], event["dur"]) for event in events] == [("MatMul", 0, 20.5), ("Add", 30, 3)]
-    assert events[0]["args"]["input_shapes"] == "8,8;8,8"
+    assert [(event["name"], event["ts"], event["dur"]) for event in events[:2]] == [
+        ("MatMul", 0, 20.5),
+        ("Add", 5000, 300),
+    ]
+    assert (len(events), events[0]["args"]["input_shapes"]) == (20, "64")
 
 
 def test_a_capture_that_is_gone_or_unreadable_costs_only_its_links(tmp_path):

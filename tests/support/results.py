@@ -161,3 +161,14 @@ def written(path, *results):
     """Write a report of some results, and return its path."""
     assert write_reports(report_of(*results), [path], path.parent, registry()) == []
     return path
+
+
+def write_capture(folder, matmul_us):
+    """Write ten steps of two kernels as msprof would, and return the capture."""
+    kernels = [("MatMul", matmul_us), ("Add", 300)] * 10
+    rows = [f"0,{name}_1,{name},AI_CORE,{5000 * index},{us},64" for index, (name, us) in enumerate(kernels)]
+    header = "Device_id,Op Name,OP Type,Task Type,Task Start Time(us),Task Duration(us),Input Shapes"
+    path = folder / "PROF_000001_20260101000000000_A" / "mindstudio_profiler_output" / "op_summary_20260101000000.csv"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join([header, *rows, ""]))
+    return path.parents[1]

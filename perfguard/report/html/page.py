@@ -15,7 +15,7 @@ from perfguard.model.names import file_name
 from perfguard.model.result import Report, Result
 from perfguard.model.units import format_change
 from perfguard.report import digest, phrases
-from perfguard.report.attribution import OperatorFigures, operator_figures, subjects
+from perfguard.report.attribution import OperatorFigures, all_subjects, operator_figures, subjects
 from perfguard.report.html.captures import Captures
 from perfguard.report.plots.chart import Chart, arrow
 from perfguard.report.plots.choice import charts
@@ -24,7 +24,7 @@ from perfguard.report.wording import before_after, clip, number, plain, plain_li
 
 _MOST_OPERATORS = 2000
 _MOST_OPERATORS_OF_A_PASS = 200
-_MOST_LISTED = 8
+_MOST_LISTED = 100
 _TESTS_WITH_EVERY_PLOT = 50
 """Later ones show only their most telling plot, which keeps the page small."""
 
@@ -114,7 +114,7 @@ def _operator(row: OperatorFigures, ranked: bool) -> list[Any]:
 
 
 def _metrics(result: Result, ranked: bool) -> list[list[Any]]:
-    flagged = {(finding.metric, finding.rank): finding.verdict for finding in subjects(result) if not finding.operator}
+    flagged = {(found.metric, found.rank): found.verdict for found in all_subjects(result) if not found.operator}
     return [
         [
             plain(m.metric),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import math
 import textwrap
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,13 +51,11 @@ _STYLE = {
 def render(chart: Chart) -> bytes:
     """Draw a chart under matplotlib's defaults, whatever the user's tests have set, and restore their settings."""
     defaults: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # Older releases warn of their own use of pyparsing.
-        with matplotlib.rc_context(defaults | _STYLE):
-            canvas = Canvas(chart.caption)
-            chart.paint(canvas)
-            canvas.header(chart.title, chart.subtitle)
-            picture = canvas.picture()
+    with matplotlib.rc_context(defaults | _STYLE):
+        canvas = Canvas(chart.caption)
+        chart.paint(canvas)
+        canvas.header(chart.title, chart.subtitle)
+        picture = canvas.picture()
     about = PngInfo()
     about.add_text("Fingerprint", chart.fingerprint)
     output = io.BytesIO()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -44,9 +45,11 @@ class Chart:
         return hashlib.sha256(repr(self).encode("utf-8", "backslashreplace")).hexdigest()
 
     def png(self) -> bytes:
-        from perfguard.report.plots.canvas import render
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # Older matplotlib warns of its own use of pyparsing.
+            from perfguard.report.plots.canvas import render
 
-        return render(self)
+            return render(self)
 
 
 def titled(result: Result, title: str) -> str:
