@@ -160,9 +160,9 @@ def installed_version(package: str) -> str | None:
         return None
 
 
-def check_disk(folder: Path, raw_bytes: int = 0) -> None:
+def check_disk(folder: Path, raw_bytes: int | None = None) -> None:
     """Refuse to collect into a folder, or to export ``raw_bytes`` in it, without room: the tools lose data silently."""
-    needed = _EXPORT_GROWTH * raw_bytes or _LEAST_FREE_BYTES
+    needed = _LEAST_FREE_BYTES if raw_bytes is None else _EXPORT_GROWTH * raw_bytes
     free = shutil.disk_usage(folder).free
     if free < needed:
         raise PerfguardError(

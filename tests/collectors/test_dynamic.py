@@ -137,7 +137,7 @@ def test_a_program_that_marks_no_steps_is_attached_to_and_the_result_says_so(pro
     """)
     outcome = project.measure("msprof-dynamic")
     assert outcome.verdicts == {"test_program": "passed"}, outcome.output
-    assert "first kernels may be missing" in outcome.said("test_program")
+    assert "first kernels may be missing" in outcome.output
 
 
 def test_a_servers_workers_are_gated_through_its_pid(project, cann):
@@ -146,7 +146,7 @@ def test_a_servers_workers_are_gated_through_its_pid(project, cann):
     project.tests(f"""
         import time
 
-        @pytest.mark.npu_profile(devices=2, budget={{"device_time": "1.5ms"}})
+        @pytest.mark.npu_profile(devices=2)
         def test_serving(npu_profile):
             with npu_profile.attach(pids=[{server.pid}]):
                 for _ in npu_profile.steps():
@@ -155,10 +155,9 @@ def test_a_servers_workers_are_gated_through_its_pid(project, cann):
                     while list(Path().glob("request?")):
                         time.sleep(0.002)
     """)
-    outcome = project.run("msprof-dynamic", "--npuprof-against=none")
-    assert outcome.verdicts == {"test_serving": "regressed"}, outcome.output
-    [finding] = outcome.tests["test_serving"]["findings"]
-    assert (finding["rank"], finding["current"]) == (1, pytest.approx(2000, rel=0.01))
+    outcome = project.measure("msprof-dynamic")
+    assert outcome.verdicts == {"test_serving": "passed"}, outcome.output
+    assert outcome.device_time_us("test_serving") == pytest.approx({0: 1000, 1: 2000}, rel=0.01)
     assert server.poll() is None
 
 

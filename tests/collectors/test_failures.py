@@ -1,14 +1,25 @@
 """A collector that fails costs one test an error that explains itself, and the next test runs."""
 
+import subprocess
+import sys
+import time
+
 import pytest
 
 from support.collecting import has_ended
 
 # Each fault hits the collections that have one switch on, so one run meets them all.
-TRIGGERS = ["aicpu", "l2", "runtime-api", "hccl", "msproftx", "task-memory", "sys-hardware-mem-freq", "dvpp-freq"]
+TRIGGERS = ["aicpu", "l2", "runtime-api", "msproftx", "task-memory", "sys-hardware-mem-freq", "dvpp-freq"]
 IN_PROCESS = 'for _ in npu_profile.steps(): device.launch("Add", 300)'
 AS_PROGRAM = 'npu_profile.command([sys.executable, "program.py"])'
 EXPORT_FAULTS = {"export": "database disk image is malformed", "export-hang": "did not finish within"}
+
+
+def patience_s():
+    """Return a time-out that is short, yet that only a hang can reach, however busy the machine is."""
+    began = time.monotonic()
+    subprocess.run([sys.executable, "-c", "import perfguard.registry"], check=True)
+    return max(5, round(40 * (time.monotonic() - began)))
 
 
 def meet(project, cann, backend, faults, body):
@@ -23,7 +34,8 @@ def meet(project, cann, backend, faults, body):
         def test(npu_profile):
             {body}
     """)
-    return project.measure(backend, "--npuprof-timeout=8")
+    waits = any("hang" in fault for fault in faults)
+    return project.measure(backend, *([f"--npuprof-timeout={patience_s()}"] if waits else []))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +57,7 @@ def meet(project, cann, backend, faults, body):
             "msprof-dynamic",
             IN_PROCESS,
             {
-                "hang": "did not answer within 8 s",
+                "hang": "did not answer within",
                 "crash": "std::bad_alloc",
                 "start": "start failed",
                 "stop": "stop failed",

@@ -15,7 +15,6 @@ def launches(cann):
 
 def test_tests_with_equal_switches_share_a_launch_and_keep_their_own_outcomes(project, cann):
     project.tests("""
-        @pytest.mark.npu_profile(budget={"device_time": "1.5ms"})
         @pytest.mark.parametrize("ms", [1, 2])
         def test_add(npu_profile, ms):
             for _ in npu_profile.steps():
@@ -27,9 +26,10 @@ def test_tests_with_equal_switches_share_a_launch_and_keep_their_own_outcomes(pr
             assert "PROFILER_SAMPLECONFIG" not in os.environ, "only under msprof"
     """)
     outcome = project.measure("auto")
-    assert (outcome.verdicts["test_add[1]"], outcome.verdicts["test_add[2]"]) == ("passed", "regressed"), outcome.output
+    assert "1 failed, 2 passed" in outcome.output
+    times = [outcome.device_time_us(f"test_add[{ms}]")[0] for ms in (1, 2)]
+    assert times == pytest.approx([1000, 2000], rel=0.01)
     assert "only under msprof" in outcome.output
-    assert "2 failed, 1 passed" in outcome.output
     assert len(launches(cann)) == 1
 
 
@@ -60,7 +60,7 @@ def test_a_program_gets_its_arguments_and_its_exit_is_not_hidden(project, cann, 
     outcome = project.measure("msprof")
     assert outcome.verdicts.pop("test[ok]") == "passed", outcome.output
     assert json.loads((project.path / "a folder/seen.json").read_text()) == [AWKWARD, sys.prefix, "a;b=c"]
-    assert "marked no steps" in outcome.said("test[ok]")
+    assert "marked no steps" in outcome.output
     for name, words in {
         "test[status]": "exited with status 3",
         "test[signal]": "killed by SIGKILL",

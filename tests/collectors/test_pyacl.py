@@ -7,7 +7,7 @@ import pytest
 from perfguard import PerfguardError
 from perfguard_ascend.collectors.pyacl.acl_json import with_profiler
 
-OWN_FILE = b'{ "dump": {},\r\n  "profiler": {"switch": "off"} }'
+OWN_FILE = b'{ "dump": {}, "err_msg_mode": "1",\r\n  "profiler": {"switch": "off"} }'
 
 
 def test_steps_and_ranges_are_marked_in_the_capture_itself(project, cann):
@@ -80,20 +80,20 @@ def test_a_program_is_collected_from_through_its_acl_json_or_the_environment(pro
     seen = json.loads((project.path / "src/seen.json").read_text())
     del seen["profiler"]["output"]
     section = {"switch": "on", "task_time": "l0", "sys_hardware_mem_freq": "50", "aic_metrics": "Custom:0x8,0x9"}
-    assert seen == {"dump": {}, "profiler": section}
+    assert seen == {"err_msg_mode": "1", "profiler": section}
     assert (project.path / "src/acl.json").read_bytes() == OWN_FILE
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_users_file_comes_back_untouched_whatever_happens(tmp_path, encoding):
     real, link = tmp_path / "real.json", tmp_path / "acl.json"
-    real.write_text('{"dump": {"dump_path": "输出"}}', encoding=encoding)
+    real.write_text('{"cache": "输出"}', encoding=encoding)
     link.symlink_to(real)
     before = real.read_bytes()
 
     def interrupted_run():
         with with_profiler(link, {"switch": "on"}):
-            assert json.loads(link.read_text()) == {"dump": {"dump_path": "输出"}, "profiler": {"switch": "on"}}
+            assert json.loads(link.read_text()) == {"cache": "输出", "profiler": {"switch": "on"}}
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

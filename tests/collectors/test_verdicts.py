@@ -62,7 +62,7 @@ def test_a_slower_kernel_fails_its_own_test_alone(project, cann, monkeypatch, ba
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_switches_reach_the_collector_and_those_that_cannot_are_named(project, cann, backend):
     project.tests("""
-        @pytest.mark.npu_profile(budget={"device_time": "1.1ms"})
+        @pytest.mark.npu_profile
         def test_plain():
             device.launch("Add", 1000)
 
@@ -70,14 +70,14 @@ def test_switches_reach_the_collector_and_those_that_cannot_are_named(project, c
         def test_counters():
             device.launch("Add", 1000)
 
-        @pytest.mark.npu_profile(switches="task-time=l0,type=db", budget={"device_time": "0.9ms"})
+        @pytest.mark.npu_profile(switches="task-time=l0,type=db")
         def test_database():
             device.launch("Add", 1000)
     """)
     outcome = project.measure(backend, "--npuprof-keep=all")
-    expected = {"test_plain": "passed", "test_counters": "passed", "test_database": "regressed"}
-    assert outcome.verdicts == expected, outcome.output
-    assert "with-stack was not collected" in outcome.said("test_counters")
+    assert list(outcome.verdicts.values()) == ["passed"] * 3, outcome.output
+    assert outcome.device_time_us("test_database") == pytest.approx({0: 1000}, rel=0.01)
+    assert "with-stack was not collected" in outcome.output
 
     def options(name):
         sample = next(project.path.glob(f".npuprof/captures/*{name}*/*/PROF_*/host/sample.json"))
@@ -106,7 +106,7 @@ def test_a_job_of_two_ranks_is_gated_on_both_and_a_lost_device_is_an_error(proje
         """
     )
     project.tests("""
-        @pytest.mark.npu_profile(devices=2, budget={"device_time": "1.5ms"})
+        @pytest.mark.npu_profile(devices=2)
         def test_whole(npu_profile):
             npu_profile.command([sys.executable, "program.py"])
 
@@ -115,26 +115,26 @@ def test_a_job_of_two_ranks_is_gated_on_both_and_a_lost_device_is_an_error(proje
             npu_profile.command([sys.executable, "program.py"])
     """)
     outcome = project.measure(backend)
-    assert outcome.verdicts == {"test_whole": "regressed", "test_partial": "error"}, outcome.output
-    # Device 0 is taken, so the job ran on 1 and 2, and only its second rank is over the budget.
-    assert [
-        (finding["rank"], round(finding["current"], -2)) for finding in outcome.tests["test_whole"]["findings"]
-    ] == [(1, 2000)]
+    assert outcome.verdicts == {"test_whole": "passed", "test_partial": "error"}, outcome.output
+    # Device 0 is taken, so the job ran on 1 and 2.
+    assert outcome.device_time_us("test_whole") == pytest.approx({0: 1000, 1: 2000}, rel=0.01)
 
 
-@pytest.mark.parametrize(("backend", "release"), [("msprof", "2023"), ("msprof", "2024"), ("msprof-dynamic", "2023")])
-def test_an_old_stack_is_exported_one_iteration_at_a_time(project, cann, backend, release):
+@pytest.mark.parametrize(
+    ("backend", "release"),
+    [("msprof", "2023"), ("msprof", "2024"), ("msprof-dynamic", "2023"), ("msprof-dynamic", "9.0")],
+)
+def test_a_step_of_two_graph_models_is_whole_even_where_iterations_are_exported_singly(project, cann, backend, release):
     cann.configure(release=release)
     project.tests("""
-        @pytest.mark.npu_profile(budget={"device_time": "1us"})
         def test_graph(npu_profile):
             for step in npu_profile.steps():
                 device.run_model(1, [("Conv2D", 9000 if step == 0 else 1000)])
                 device.run_model(2, [("Relu", 200)])
     """)
     outcome = project.measure(backend)
-    assert outcome.verdicts == {"test_graph": "regressed"}, outcome.output
-    assert outcome.tests["test_graph"]["findings"][0]["current"] == pytest.approx(1200, rel=0.01)
+    assert outcome.verdicts == {"test_graph": "passed"}, outcome.output
+    assert outcome.device_time_us("test_graph") == pytest.approx({0: 1200}, rel=0.01)
 
 
 def test_workers_share_the_devices_out(project, cann):

@@ -41,6 +41,11 @@ class Outcome:
     def verdicts(self):
         return {name: test["verdict"] for name, test in self.tests.items()}
 
+    def device_time_us(self, name):
+        """Return a test's device time for each rank."""
+        metrics = self.tests[name]["metrics"]
+        return {metric["rank"]: metric["current"] for metric in metrics if metric["metric"] == "device_time"}
+
     def said(self, name):
         """Return all that was reported of a test, as one text."""
         return "\n".join(_strings(self.tests[name]))

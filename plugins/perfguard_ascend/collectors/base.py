@@ -98,17 +98,12 @@ class CannBackend(AscendBackend):
         captures = folder.captures(request.folder)
         if not captures:
             raise PerfguardError(f"The {self.name} backend was left without a capture. {self.when_empty}")
-        # A launcher that only initialised the runtime has a folder too, without a device.
-        captures = [capture for capture in captures if any(capture.glob("device_*"))] or captures
+        captures = folder.drop_launchers(captures)
         notes = folder.notes(request.folder)
         for capture in captures:
             self.label(request, capture, notes)
         for capture in captures:
-            if not any(capture.glob("*/end_info*")):
-                raise PerfguardError(
-                    f"The collection in {capture.name} never ended, so its data is incomplete. A process must exit "
-                    "normally, through aclFinalize: not by os._exit, and not killed."
-                )
+            folder.check_ended(capture)
         if self.collects_only:
             raise PerfguardError(
                 "This msprof collects but cannot export, as on an Ascend RC board. Copy the kept capture to a machine "

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import csv
 import re
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +49,7 @@ class Export:
         return notes
 
     def _export(self, *selection: str) -> list[str]:
-        check_disk(self.capture, sum(path.stat().st_size for path in self.capture.glob("*/data/*")) or 1)
+        check_disk(self.capture, sum(path.stat().st_size for path in self.capture.glob("*/data/*")))
         kind = ["--type=db"] if self.request.switches.get("type") == "db" else []
         status, printed = self.msprof.run(self.request, self.capture, "--export=on", *kind, *selection)
         failed = _failed_parts(printed)
@@ -97,15 +99,29 @@ class Export:
                 tables.setdefault(path.parent, [header]).extend(rows)
         for place, lines in tables.items():
             place.mkdir(exist_ok=True)
-            for path in place.glob("*.csv"):  # The others describe the last iteration alone.
-                if not path.name.startswith("step_trace"):
-                    path.unlink()
+            for path in place.glob("*.csv"):
+                if path.name.startswith("step_trace"):
+                    _keep_iterations(path, iterations)
+                else:
+                    path.unlink()  # It describes the last iteration alone.
             (place / _GATHERED).write_bytes(b"\n".join([*lines, b""]))
 
     def _parser_error(self) -> str:
         logs = sorted(self.capture.glob("mindstudio_profiler_log/*"), key=lambda path: path.stat().st_mtime)
         errors = [line for log in logs for line in log.read_text(errors="replace").splitlines() if "ERROR" in line]
         return f' (its log says "{errors[-1][:300]}")' if errors else ""
+
+
+def _keep_iterations(step_trace: Path, iterations: Collection[tuple[int, int]]) -> None:
+    """Every export lists all iterations in this table, also those whose kernels were not read."""
+    with step_trace.open(newline="", encoding="utf-8") as file:
+        header, *rows = list(csv.reader(file)) or [[]]
+    if {"Model ID", "Iteration ID"} <= set(header):
+        wanted = {(str(model), str(iteration)) for model, iteration in iterations}
+        model_at, iteration_at = header.index("Model ID"), header.index("Iteration ID")
+        kept = [row for row in rows if len(row) > model_at and (row[model_at], row[iteration_at]) in wanted]
+        with step_trace.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([header, *kept])
 
 
 def _needed_part(request: Request) -> str:

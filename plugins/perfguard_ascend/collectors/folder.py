@@ -1,13 +1,41 @@
-"""What the stages of a collection leave for each other in its folder. They can be in different processes."""
+"""A request's folder: the vendor's captures, and what the stages of a collection leave for each other there."""
 
 from __future__ import annotations
 
+import re
+import shutil
 from pathlib import Path
+
+from perfguard import PerfguardError
 
 
 def captures(folder: Path) -> list[Path]:
     """Return the vendor's folders: one for each process, and in dynamic mode for each window."""
     return sorted(path for path in folder.glob("PROF_*") if path.is_dir())
+
+
+def drop_launchers(found: list[Path]) -> list[Path]:
+    """Delete the captures of processes that only initialised the runtime, and return the others."""
+    with_devices = [capture for capture in found if any(capture.glob("device_*"))]
+    if not with_devices:
+        return found
+    for capture in sorted(set(found) - set(with_devices)):
+        info = b"".join(path.read_bytes() for path in capture.glob("host/info.json"))
+        if rank := re.search(rb'"rank_id":\s*"?(\d+)', info):
+            raise PerfguardError(
+                f"Nothing was collected from the device of rank {int(rank[1])} ({capture.name}). "
+                "Check that no other collector is running on it."
+            )
+        shutil.rmtree(capture)
+    return with_devices
+
+
+def check_ended(capture: Path) -> None:
+    if not any(capture.glob("*/end_info*")):
+        raise PerfguardError(
+            f"The collection in {capture.name} never ended, so its data is incomplete. A process must exit "
+            "normally, through aclFinalize: not by os._exit, and not killed."
+        )
 
 
 def add_note(folder: Path, sentence: str) -> None:

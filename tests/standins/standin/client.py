@@ -14,7 +14,7 @@ _REPLIES = {
         "success": "Execution success\nDevice id: 0",
         "already started": "Execution fail\nCollection has been started.",
         "not started": "Execution fail\nCollection is not started.",
-        "no device": "Execution fail\nServer disconnected, please try again.",
+        "no device": "Execution fail\nNo device.",  # Not documented for this release: the worst is assumed.
         "failed": "Execution fail\nServer disconnected, please try again.",
         "no server": "[ERROR] cannot connect to server, maybe server is closed",
     },

@@ -50,6 +50,7 @@ def _iterations(events):
 
 
 def _export(capture, options, first=False):
+    began = time.time()
     print(f"[INFO] Start export data in {capture.name}.", flush=True)
     collected = json.loads(next(capture.glob("*/sample.json")).read_text()).get("options", {})
     time.sleep(config.get("export_s"))
@@ -79,6 +80,7 @@ def _export(capture, options, first=False):
         )
         print(f"[WARNING] An exception has occurred in process Export {failed}, return code: Operation not permitted.")
     print(f"[INFO] Export all data in {capture.name} done.")
+    config.record("exported", [began, time.time()])
 
 
 def _query(capture):

@@ -36,12 +36,13 @@ class OwnConnection:
     def start(self, request: Request) -> None:
         client = self._client_for(request)
         client.log, client.timeout_s = request.log, request.timeout_s
-        if not self._tell("start", request):
+        if not self._tell("start"):
             raise PerfguardError(_NO_DEVICE)
 
     def stop(self, request: Request) -> None:
-        self._tell("stop", request)
-        self._hand_over(request)
+        self._tell("stop")
+        for capture in folder.captures(self._output):
+            shutil.move(capture, request.folder)
 
     def close(self) -> None:
         client, self._client = self._client, None
@@ -51,19 +52,14 @@ class OwnConnection:
             with suppress(OSError):
                 self._output.rmdir()
 
-    def _tell(self, command: str, request: Request) -> bool:
+    def _tell(self, command: str) -> bool:
         assert self._client is not None
         try:
             self._client.send(command)
             return self._client.reply()
         except BaseException:
-            self.close()
-            self._hand_over(request)
+            self.close()  # The capture stays where it is: the runtime may still be writing it.
             raise
-
-    def _hand_over(self, request: Request) -> None:
-        for capture in folder.captures(self._output):
-            shutil.move(capture, request.folder)
 
     def _client_for(self, request: Request) -> Client:
         client = self._client

@@ -27,6 +27,7 @@ def with_profiler(path: Path, section: Mapping[str, str]) -> Iterator[None]:
                     f"A run that was killed left {original}, which is your own {path.name}. Move it back to {path}."
                 )
             document = _read(path)
+            document.pop("dump", None)  # Dumping tensors would be most of what is measured.
             path.rename(original)
             undo.callback(original.replace, path)
             path.write_text(json.dumps({**document, "profiler": section}, indent=2), encoding="utf-8")
