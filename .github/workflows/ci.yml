@@ -20,8 +20,16 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          # The oldest and the newest are for tox. The last one is the default.
+          python-version: |
+            3.10
+            3.13
+            3.11
           cache: pip
+      - name: Install actionlint
+        run: |
+          go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+          echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
       - run: bash .ci/run
 
   examples:

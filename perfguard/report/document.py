@@ -23,6 +23,7 @@ def _test(result: Result) -> dict[str, Any]:
         "runs": comparison.runs,
         "simulated": digest.is_simulated(result),
         "reason": _text(comparison.reason),
+        "notes": digest.notes(result),
         "findings": [_finding(finding) for finding in comparison.findings],
         "metrics": [_figures(metric) for metric in comparison.metrics],
         "plots": [_text(path) for path in result.plots],

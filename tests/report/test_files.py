@@ -28,7 +28,7 @@ def test_json_has_the_promised_keys(tmp_path):
     document = json.loads(written(tmp_path / "r.json", example("float32"), example("error")).read_bytes())
     slower, broken = document["tests"]
     assert (document["format"], set(document)) == (1, {"format", "tests"})
-    assert set(slower) == {"id", "verdict", "runs", "simulated", "reason", "findings", "metrics", "plots"}
+    assert set(slower) == {"id", "verdict", "runs", "simulated", "reason", "notes", "findings", "metrics", "plots"}
     assert (slower["verdict"], slower["runs"], slower["simulated"], slower["reason"]) == ("regressed", 1, True, None)
     figures = {"metric": "device_time", "rank": 0, "baseline": 1400, "current": 3200, "unit": "us"}
     figures["change"] = 9 / 7
@@ -37,6 +37,7 @@ def test_json_has_the_promised_keys(tmp_path):
     assert set(total) == {*figures, "operator", "input_shapes", "limit", "source", "message", "causes"}
     assert (total["operator"], total["input_shapes"], total["limit"]) == (None, None, 0.02)
     assert (operator["operator"], operator["source"]) == ("MatMulV2", "model/mlp.py:21")
+    assert "Work moved between operators" in slower["notes"][0]
     assert "rank 1 has no kernels" in broken["reason"]
 
 

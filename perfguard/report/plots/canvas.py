@@ -31,7 +31,7 @@ _MARGIN_IN = 0.25
 _LINE_IN = 0.21
 _FOOTER_IN = 0.7
 _ROW_IN = 0.46
-_WIDEST_LABEL_IN = 3.7
+_WIDEST_LABEL_IN = 4.1
 _STYLE = {
     "font.size": 10,
     "text.parse_math": False,
