@@ -68,8 +68,8 @@ class Canvas:
 
     def __init__(self, caption: Sequence[str]) -> None:
         self._figure = Figure(figsize=(WIDTH_IN, 1), dpi=_DPI, facecolor="white")
-        self._surface: Any = FigureCanvasAgg(self._figure)
-        self._ruler = self._surface.get_renderer()
+        surface: Any = FigureCanvasAgg(self._figure)
+        self._surface, self._ruler = surface, surface.get_renderer()
         self._height_in = 1.0
         self._plot_in = 1.0
         self._spelt_out = False
