@@ -123,6 +123,7 @@ def moves_document(moves: Moves) -> dict[str, Any]:
             {
                 "operator": change.operator.label,
                 "input_shapes": change.operator.input_shapes,
+                "input_dtypes": change.operator.input_dtypes,
                 "rank": change.rank,
                 "baseline": change.before.time_us if change.before else None,
                 "current": change.after.time_us if change.after else None,
@@ -141,7 +142,7 @@ def moves_lines(moves: Moves) -> list[str]:
     lines = []
     if shown := moves.operators[:_MOST_OPERATORS]:
         several = len({change.rank for change in moves.operators}) > 1
-        header = ["operator", "shapes", "rank", "calls", "before", "after", "added", "source"]
+        header = ["operator", "inputs", "rank", "calls", "before", "after", "added", "source"]
         lines += table([header, *(_operator_row(change, with_rank=several) for change in shown)], "<<>>>>><", "  ")
         if more := len(moves.operators) - len(shown):
             lines.append(f"  ... and {more} more")
@@ -156,9 +157,10 @@ def _operator_row(change: OperatorChange, *, with_rank: bool) -> list[str]:
     from perfguard.report.wording import before_after, shorten, signed
 
     sides = (change.before, change.after)
+    shapes, dtypes = change.operator.input_shapes, dict.fromkeys((change.operator.input_dtypes or "").split(";"))
     return [
         shorten(change.operator.label, 40),
-        shorten(change.operator.input_shapes or "", 40),
+        f"[{shorten(shapes, 40)}] {'/'.join(dtypes)}" if shapes else "",
         str(change.rank) if with_rank else "",
         before_after(change.before.calls if change.before else 0, change.after.calls if change.after else 0),
         *(format_quantity(side.time_us if side else None, "us") for side in sides),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import stat
 from collections.abc import Iterator, Mapping
@@ -50,7 +49,7 @@ def _write_to_disk(path: Path, raw: bytes, *, like: Path) -> None:
         file.write(raw)
         file.flush()
         with suppress(OSError):  # There may be no old file, and some file systems have no modes.
-            os.fchmod(file.fileno(), stat.S_IMODE(like.stat().st_mode))
+            path.chmod(stat.S_IMODE(like.stat().st_mode))
         os.fsync(file.fileno())
 
 
@@ -88,6 +87,8 @@ def own_folder(path: Path) -> Path:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Wait for, and hold, a lock on a folder. It needs no file and ends with the process, however that dies."""
+    import fcntl
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)

@@ -1,6 +1,6 @@
 import pytest
 
-from support.stored import Project
+from support.stored import GatedRepository
 
 
 @pytest.fixture(autouse=True)
@@ -12,5 +12,5 @@ def _no_pull_request(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def repo(tmp_path):
+    return GatedRepository(tmp_path)

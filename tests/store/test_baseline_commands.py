@@ -135,11 +135,11 @@ def test_a_rename_that_would_lose_or_garble_entries_changes_nothing(cli, baselin
     assert (result.exit_code, message in result.output, ids(baselines)) == (2, True, IDS)
 
 
-def test_diff_shows_what_changed_since_a_commit(cli, baselines, project):
-    project.commit()
+def test_diff_shows_what_changed_since_a_commit(cli, baselines, repo):
+    repo.commit()
     removed = make_baseline(make_run(identity=MEASURED), test="测试.py::test")
     baselines.save([make_baseline(), make_baseline(OTHER_CHIP), removed])
-    project.commit()
+    repo.commit()
     assert "0 differences, 3 unchanged" in cli("baseline", "diff").stdout
 
     cast = Operator("Cast", "Cast", "512,1024", "FLOAT16", 40.0, 2.0, 20.0)

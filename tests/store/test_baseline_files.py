@@ -67,6 +67,14 @@ def test_the_same_figures_change_no_byte_although_lines_commit_and_versions_move
     assert file.read_bytes() == before
 
 
+@pytest.mark.parametrize(("identity", "rewritten"), [(SIMULATED, False), (MEASURED, True)])
+def test_a_recorded_metric_alone_rewrites_an_entry_only_where_it_is_gated(baselines, identity, rewritten):
+    run = make_run(identity=identity)
+    baselines.save([make_baseline(run)])
+    run.ranks[0].metrics["tokens"] = replace(run.ranks[0].metrics["tokens"], values=(5000.0,))
+    assert bool(baselines.save([make_baseline(run)])) == rewritten
+
+
 def test_other_switches_with_the_same_figures_change_that_line_alone(baselines, file):
     before = file.read_text()
     baselines.save([make_baseline(switches="task-time,aicpu", commit="b" * 40)])
@@ -137,6 +145,7 @@ def test_any_id_and_chip_stay_inside_the_folder(baselines, tmp_path, identity):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: json.dumps(json.loads(text, parse_int=float)).encode(),
         lambda text: json.dumps(json.loads(text), sort_keys=True).encode(),
     ],
 )

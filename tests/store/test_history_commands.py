@@ -10,9 +10,10 @@ import pytest
 
 from perfguard.model.comparison import Comparison
 from perfguard.model.result import Report, Result, Revision
+from perfguard.model.run import Operator
 from perfguard.report.document import document
 from perfguard.store.history import History, new_report
-from support.stored import MEASURED, SIMULATED, TEST, Project, full_result, make_result, make_run
+from support.stored import MEASURED, SIMULATED, TEST, GatedRepository, full_result, make_result, make_run
 
 OTHER = "tests/test_model.py::test_other[中文]"
 SLOW = 12
@@ -21,17 +22,17 @@ SLOW = 12
 @pytest.fixture(scope="module")
 def twenty(tmp_path_factory):
     """Twenty commits, simulated and measured, stored newest first. From one of them on, a Softmax is slower."""
-    project = Project(tmp_path_factory.mktemp("twenty"))
-    project.commits = [project.commit() for _ in range(20)]
-    for index, commit in reversed(list(enumerate(project.commits))):
+    repo = GatedRepository(tmp_path_factory.mktemp("twenty"))
+    repo.commits = [repo.commit() for _ in range(20)]
+    for index, commit in reversed(list(enumerate(repo.commits))):
         softmax_us = 350 if index >= SLOW else 200
         measured = make_run(800 * (3 if index == 5 else 1), softmax_us, identity=MEASURED, noise=0.005, seed=index)
         measured = replace(measured, versions={"CANN": "8.2" if index >= SLOW else "8.1"})
         results = [make_result(make_run(800, softmax_us)), make_result(measured), make_result(test=OTHER)]
-        project.history.add(new_report(results, Revision(commit, "main", "2026-01-02T03:04:05+00:00")))
-    for revision in (Revision(project.commits[7], "main", dirty=True), Revision("f" * 40, "feature")):
-        project.history.add(new_report([make_result(make_run(5000))], revision))
-    return project
+        repo.history.add(new_report(results, Revision(commit, "main", "2026-01-02T03:04:05+00:00")))
+    for revision in (Revision(repo.commits[7], "main", dirty=True), Revision("f" * 40, "feature")):
+        repo.history.add(new_report([make_result(make_run(5000))], revision))
+    return repo
 
 
 @pytest.fixture
@@ -140,16 +141,24 @@ def test_a_mistake_is_explained(in_twenty, arguments, message):
     assert (result.exit_code, message in result.output) == (2, True), result.output
 
 
-def test_the_worst_rank_stands_for_a_run(cli, project):
+def test_the_worst_rank_stands_for_a_run(cli, repo):
     fast, slow = make_run(800).ranks[0], make_run(900).ranks[0]
     slow.metrics["tokens"] = replace(slow.metrics["tokens"], values=(10.0,))
-    project.store(replace(make_run(identity=replace(SIMULATED, ranks=2)), ranks={0: fast, 1: slow}))
+    repo.store(replace(make_run(identity=replace(SIMULATED, ranks=2)), ranks={0: fast, 1: slow}))
     for metric, value in (("device_time", 1100), ("step_time", 1150), ("tokens", 10)):
         (trend,) = as_json(cli("history", "show", TEST, "--metric", metric, "--json"))["trends"]
         assert trend["points"][0]["value"] == value
 
 
-def test_merging_shards_is_repeatable_and_loses_nothing(cli, project, tmp_path):
+def test_an_operator_took_no_time_before_it_appeared(cli, repo):
+    repo.store()
+    repo.store(make_run(extra=[Operator("Cast", time_us=40.0, calls=1.0)]))
+    (change,) = as_json(cli("history", "changes", "--operator", "Cast", "--json"))["changes"]
+    assert (change["baseline"], change["current"], change["change"], change["commit"]) == (0, 40, None, None)
+    assert "0 us -> 40 us (-) at session" in cli("history", "changes", "--operator", "Cast").stdout
+
+
+def test_merging_shards_is_repeatable_and_loses_nothing(cli, repo, tmp_path):
     shards = [History(tmp_path / "shards" / name / "history.db") for name in "ab"]
     reports = [new_report([full_result(test)], Revision("c" * 40, "main")) for test in (TEST, OTHER)]
     for shard, report in zip(shards, reports, strict=True):
@@ -159,41 +168,41 @@ def test_merging_shards_is_repeatable_and_loses_nothing(cli, project, tmp_path):
 
     assert "1 session added, 1 already there" in cli("history", "merge", "shards").stdout
     assert cli("history", "merge", ".", shards[0].path).stdout.count("0 sessions added") == 4
-    assert [project.history.report(session.id) for session in project.history.sessions()] == reports
+    assert [repo.history.report(session.id) for session in repo.history.sessions()] == reports
     assert [shard.path.read_bytes() for shard in shards] == before
     assert [test["id"] for test in as_json(cli("report", "--commit", "ccc", "--json"))["tests"]] == [TEST, OTHER]
 
 
-def test_prune_spares_the_last_accepted_result_and_leaves_no_unused_row(cli, project):
+def test_prune_spares_the_last_accepted_result_and_leaves_no_unused_row(cli, repo):
     reports = [
         Report(f"old{day}", f"2020-01-{day:02}T00:00:00+00:00", (replace(full_result(), accepted=day in (1, 2)),))
         for day in range(1, 7)
     ]
     reports.append(new_report([make_result(), make_result(test=OTHER)], Revision()))
     for report in reports:
-        project.history.add(report)
+        repo.history.add(report)
 
     def left():
-        return [session.id for session in project.history.sessions()[:-1]]
+        return [session.id for session in repo.history.sessions()[:-1]]
 
     assert "Would remove 5 results" in cli("history", "prune", "--older-than", "30", "--dry-run").stdout
     assert "Removed 3 results" in cli("history", "prune", "--keep", "2").stdout
     assert left() == ["old2", "old5", "old6"]
     cli("history", "prune", "--older-than", "30")
     assert left() == ["old2"]
-    assert project.history.report("old2") == reports[1]
+    assert repo.history.report("old2") == reports[1]
     cli("history", "prune", "--test", TEST)
-    assert project.history.report().results == reports[-1].results[1:]
+    assert repo.history.report().results == reports[-1].results[1:]
     cli("history", "prune", "--test", "tests")
-    with closing(sqlite3.connect(project.history.path)) as connection:
+    with closing(sqlite3.connect(repo.history.path)) as connection:
         tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         assert [t for t in tables if connection.execute(f"SELECT 1 FROM {t}").fetchone()] == ["_sqlite_migrations"]
 
 
-def test_report_rebuilds_an_earlier_session_with_its_plots(cli, project, tmp_path):
+def test_report_rebuilds_an_earlier_session_with_its_plots(cli, repo, tmp_path):
     first = new_report([full_result(), Result(OTHER, Comparison("error", reason="No kernels."))], Revision())
-    project.history.add(first)
-    project.store()
+    repo.history.add(first)
+    repo.store()
 
     result = cli("report", first.id[:6], "-o", "out/r.json", "--report", "out/r.md")
     assert result.exit_code == 0
@@ -209,18 +218,18 @@ def test_report_rebuilds_an_earlier_session_with_its_plots(cli, project, tmp_pat
     assert [test["verdict"] for test in as_json(cli("report", "--json"))["tests"]] == ["passed"]
 
 
-def test_a_capture_imported_twice_is_stored_once(cli, project, shared, tmp_path):
+def test_a_capture_imported_twice_is_stored_once(cli, repo, shared, tmp_path):
     one, two = (shared / "profiles" / "msprof-910b-matmul-aa" / name for name in ("run1", "run2"))
     shutil.copytree(one, tmp_path / "copy")
-    old, new = project.commit(), project.commit()
+    old, new = repo.commit(), repo.commit()
 
     assert cli("history", "import", one, "--test", "matmul", "--commit", "HEAD~").stdout.startswith("Stored")
     again = cli("history", "import", "copy", two, "--test", "matmul", "--commit", old[:9]).stdout
     assert [line.split(":")[0] for line in again.splitlines()] == ["Already stored", "Stored"]
     cli("history", "import", two, "--test", "matmul")
-    assert [session.revision.commit for session in project.history.sessions()] == [old, old, new]
-    assert len(project.history.references(tmp_path)["matmul"][0].runs) == 3
+    assert [session.revision.commit for session in repo.history.sessions()] == [old, old, new]
+    assert len(repo.history.references(tmp_path)["matmul"][0].runs) == 3
 
     (tmp_path / "empty").mkdir()
     assert cli("history", "import", one, "empty", "--test", "other").exit_code == 2
-    assert len(project.history.sessions()) == 3
+    assert len(repo.history.sessions()) == 3

@@ -144,7 +144,7 @@ class Repository:
         return self.git("rev-parse", "HEAD").strip()
 
 
-class Project(Repository):
+class GatedRepository(Repository):
     """A repository with a history, whose runs are judged by the real gate against that history."""
 
     def __init__(self, root):

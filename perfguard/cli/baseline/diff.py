@@ -9,7 +9,6 @@ import click
 from perfguard.cli import stored
 from perfguard.cli.baseline.upkeep import baselines_option, entry_document, open_baselines
 from perfguard.cli.common import json_option
-from perfguard.model.run import STEP_METRICS
 from perfguard.model.units import format_change, format_quantity
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def diff(revision: str, folder: str | None, as_json: bool) -> None:
             continue
         moves = what_moved(before.runs, after.runs) if before and after else None
         documents.append(document := _document(before, after, moves))
-        lines += [f"{document['status']}: {key[0]} ({key[1]})", *_lines(document, moves), ""]
+        lines += [f"{document['status']}: {key[0]} ({key[1]})", *_lines(document, moves, _table_metrics(after)), ""]
     if as_json:
         stored.echo_json(revision=revision, baselines=documents)
     else:
@@ -69,7 +68,13 @@ def _document(before: Baseline | None, after: Baseline | None, moves: Moves | No
     }
 
 
-def _lines(document: dict[str, Any], moves: Moves | None) -> list[str]:
+def _table_metrics(entry: Baseline | None) -> set[str]:
+    """Return the names of counters and the like, which are many and mostly follow from the rest."""
+    ranks = entry.runs[0].ranks.values() if entry else ()
+    return {name for rank in ranks for name, metric in rank.metrics.items() if metric.kind == "table"}
+
+
+def _lines(document: dict[str, Any], moves: Moves | None, minor: set[str]) -> list[str]:
     before, after = document["before"], document["after"]
     lines = [f"  reason: {after['reason']}"] if after and after["reason"] else []
     if moves is None:
@@ -77,7 +82,7 @@ def _lines(document: dict[str, Any], moves: Moves | None) -> list[str]:
     if before["switches"] != after["switches"]:
         lines.append(f"  switches: {before['switches']} -> {after['switches']}")
     changed = _changed(moves)
-    shown = [metric for metric in changed if metric.metric in STEP_METRICS or metric.limit is not None] or changed
+    shown = [metric for metric in changed if metric.metric not in minor] or changed
     several = len({metric.rank for metric in moves.metrics}) > 1
     rows = [
         [

@@ -100,7 +100,7 @@ def merge(sources: tuple[Path, ...], folder: str | None) -> None:
     from perfguard.store.history import History
 
     history = History(project_settings(dir=folder).history)
-    others = []
+    others: list[History] = []
     for source in sources:
         paths = sorted(source.rglob("history.db")) if source.is_dir() else [source]
         if not paths:

@@ -47,9 +47,23 @@ def write_entry(baseline: Baseline) -> Entry:
 
 
 def figures(entry: Entry) -> object:
-    """Return what was measured. Source lines are left out: they move with every edit above them."""
+    """Return what must differ for an update to rewrite an entry.
+
+    Not source lines, which move with every edit above them. On the simulator, not the values of recorded metrics
+    either: they come from the host's clock, and are not gated.
+    """
+
+    def counts(metric: Entry) -> bool:
+        return not (entry["identity"]["simulated"] and metric.get("kind") == "recorded")
+
     ranks = [
-        {**rank, "sources": None, "syncs": sorted(rank.get("syncs", {}).values())} for rank in entry.get("ranks", ())
+        {
+            **rank,
+            "metrics": {name: counts(metric) and metric for name, metric in (rank.get("metrics") or {}).items()},
+            "syncs": sorted(rank.get("syncs", {}).values()),
+            "sources": None,
+        }
+        for rank in entry["ranks"]
     ]
     return entry["runs"], entry.get("gaps"), ranks
 

@@ -84,11 +84,16 @@ def _document(raw: bytes, shown: str) -> Any:
     if text.startswith("version https://git-lfs"):
         raise PerfguardError(f"{shown} is a Git LFS pointer. Fetch its content with `git lfs pull`.")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_float=_number)
     except json.JSONDecodeError as error:
         raise _damaged(shown, f"line {error.lineno} is not valid JSON ({error.msg})") from None
     except (ValueError, RecursionError) as error:
         raise _damaged(shown, str(error)) from None
+
+
+def _number(text: str) -> float:
+    """Some tools write every number with a point."""
+    return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

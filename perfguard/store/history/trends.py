@@ -180,7 +180,9 @@ def _values(rows: Rows, test: int | None, figure: str, *, first_run: bool) -> tu
             if "null" not in (parts := [stored[position] for position in positions]):
                 value, worst = sum(map(float, parts)), max if like.better == "lower" else min
                 found[result][run] = worst(value, found[result].get(run, value))
-    return {result: median(runs.values()) for result, runs in found.items()}, like
+        elif figure.startswith(OPERATOR_PREFIX):  # An operator that did not run took no time.
+            found[result].setdefault(run, 0.0)
+    return ({result: median(runs.values()) for result, runs in found.items()} if like.positions else {}), like
 
 
 def _locate(rows: Rows, layout: int, figure: str) -> _Figure:
