@@ -35,8 +35,10 @@ def measuring(folder, switches):
 
 def operators(device):
     import torch
+    import torch_npu
     from torch.nn import functional
 
+    norm = torch_npu.npu_rms_norm if device == "npu" else lambda x, gamma: functional.rms_norm(x, (8, 8), gamma)
     x, weight = torch.ones(8, 8, device=device), torch.ones(8, 8, device=device, requires_grad=True)
     return {
         "add": lambda: x + x,
@@ -44,13 +46,22 @@ def operators(device):
         "matmul, with autograd": lambda: x @ weight,
         "softmax": lambda: x.softmax(0),
         "layer_norm": lambda: functional.layer_norm(x, (8,)),
+        "npu_rms_norm": lambda: norm(x, x),
         "cast": x.half,
         "view": lambda: x.view(64),
     }
 
 
-def microseconds(function):
-    return min(timeit.repeat(function, number=300, repeat=9, timer=time.process_time)) / 300 * 1e6
+def transformer_pass(device):
+    import torch
+
+    layers = (torch.nn.TransformerEncoderLayer(8, 2, 8, dropout=0, device=device) for _ in range(4))
+    model, x = torch.nn.Sequential(*layers), torch.ones(8, 2, 8, device=device)
+    return lambda: model(x).sum().backward()
+
+
+def microseconds(function, number=300):
+    return min(timeit.repeat(function, number=number, repeat=15, timer=time.process_time)) / number * 1e6
 
 
 def overhead(folder):
@@ -59,7 +70,10 @@ def overhead(folder):
     class Passing(TorchDispatchMode):
         """The least that catching operators in Python can cost."""
 
+        calls = 0
+
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            Passing.calls += 1
             return function(*args, **(kwargs or {}))
 
     plain = {name: microseconds(function) for name, function in operators("cpu").items()}
@@ -67,7 +81,16 @@ def overhead(folder):
         passing = {name: microseconds(function) for name, function in operators("cpu").items()}
     with measuring(folder, {}):
         simulated = {name: microseconds(function) for name, function in operators("npu").items()}
-    return {name: (plain[name], passing[name], simulated[name]) for name in plain}
+    figures = {name: (plain[name], passing[name], simulated[name]) for name in plain}
+
+    on_cpu, on_npu = map(transformer_pass, ("cpu", "npu"))
+    Passing.calls = 0
+    with Passing():
+        on_cpu()
+        calls, passed = Passing.calls, microseconds(on_cpu, 2)
+    with measuring(folder, {}):
+        whole = (microseconds(on_cpu, 2), passed, microseconds(on_npu, 2))
+    return {**figures, f"mean of {calls} in a transformer, both passes": [time_us / calls for time_us in whole]}
 
 
 def llama_trainer(length, **sizes):

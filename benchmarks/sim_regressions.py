@@ -77,17 +77,17 @@ REGRESSIONS = [
     Edit("needless clone", "self.down(gated)", "self.down(gated.clone())", "TensorMove"),
     Edit("repeated projection", "self.up(hidden)", "(self.up(hidden) + self.up(hidden)) / 2", "More calls: MatMul"),
     Edit(
-        "loop over the batch",
+        "loop over chunks",
         SWIGLU,
         "torch.cat([torch_npu.npu_swiglu(part) for part in wide.split(16, 1)], 1)",
-        "new shape: SwiGlu|more kernels|kernel_count",
+        "new shape: SwiGlu",
     ),
     Edit("larger images", "448, 448", "896, 896", "new shape: Conv2D", "self.patches(features)"),
     Edit(
         "optimizer without foreach",
         "AdamW(model.parameters())",
         "AdamW(model.parameters(), foreach=False)",
-        "lost fusion|kernel",
+        "lost fusion: .*Foreach",
         "optimizer.step()",
     ),
     Edit(
@@ -99,9 +99,9 @@ REGRESSIONS = [
     ),
     Edit("dropout left on", "self.down(gated)", "self.down(F.dropout(gated, 0.1))", "new operator: DropOut"),
     Edit(
-        "one collective for each value", "dist.all_reduce(report)", "[dist.all_reduce(x) for x in report]", "collective"
+        "one collective for each value", "dist.all_reduce(report)", "[dist.all_reduce(x) for x in report]", "More collectives"
     ),
-    Edit("leak", KEEP, "history.append(logits.detach())", "peak.memory"),
+    Edit("leak", KEEP, "history.append(logits.detach())", "A leak"),
 ]
 REFACTORINGS = [
     Edit("lines move", "BATCH, LENGTH, HEADS,", "# Sizes.\n\n\nBATCH, LENGTH, HEADS,"),

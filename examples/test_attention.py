@@ -6,7 +6,7 @@ import torch_npu
 from torch import nn
 from torch.nn import functional as F
 
-BATCH, LENGTH, HEADS, HEAD_SIZE = 2, 256, 4, 64
+BATCH, LENGTH, HEADS, HEAD_SIZE = 1, 1024, 4, 64
 WIDTH = HEADS * HEAD_SIZE
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 
 import torch
@@ -27,6 +28,7 @@ def install() -> None:
         register_composite("scaled_dot_product_attention", scaled_dot_product_attention)
         register_autocast()
         register_shims()
+    sys.modules["torch.npu.amp"] = npu.amp
     register_generator()
     package = modules.find("torch_npu")
     vars(torch.ops.npu).update({name: value for name, value in vars(package).items() if name.startswith("npu_")})

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from perfguard import Backend, hookimpl
-from perfguard_sim.backend import Simulator
 
 
 @hookimpl
 def perfguard_backends() -> list[Backend]:
+    from perfguard_sim.backend import Simulator
+
     return [Simulator()]

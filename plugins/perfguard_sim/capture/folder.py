@@ -92,7 +92,7 @@ def label(recording: Recording, switches: Mapping[str, str]) -> dict[str, object
         "backend": made.backend,
         "chip": made.chip,
         "simulated": True,
-        "ranks": recording.world_size,
+        "ranks": 1 if MACHINE.mirrored else recording.world_size,
         "mirrored": MACHINE.mirrored,
         "settings": made.settings,
         "notes": _notes(recording),
@@ -101,8 +101,11 @@ def label(recording: Recording, switches: Mapping[str, str]) -> dict[str, object
 
 def _notes(recording: Recording) -> list[str]:
     unknown = {task.launch.kernel.type: task.source for task in reversed(recording.tasks) if not task.launch.known}
+    chip, peak_gib = MACHINE.model.chip, max(level for _, level in recording.memory_levels()) / 2**30
+    too_large = f"The peak of {peak_gib:.1f} GiB would not fit in the {chip.memory_gib:g} GiB of one {chip.name}."
     return [
         *MACHINE.model.notes,
+        *([too_large] if peak_gib > chip.memory_gib else []),
         *(
             f"The simulator does not know the operator {op_type} ({source}), and priced it by its bytes. "
             "perfguard_sim.custom_operator can give it a cost."

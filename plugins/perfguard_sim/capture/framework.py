@@ -65,7 +65,16 @@ def _kernel_details(recording: Recording, tables: Tables) -> Iterator[Row]:
 
 
 def _step_trace_time(recording: Recording, kernels: list[Task]) -> Iterator[Row]:
-    yield "Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble".split(",")
+    yield [
+        "Step",
+        "Computing",
+        "Communication(Not Overlapped)",
+        "Overlapped",
+        "Communication",
+        "Free",
+        "Stage",
+        "Bubble",
+    ]
     by_step: dict[int | str, list[Task]] = {}
     for step, task in zip(_steps_of(recording, kernels), kernels, strict=True):
         by_step.setdefault(step, []).append(task)

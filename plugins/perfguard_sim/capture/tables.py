@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-
 from perfguard_sim.cost.kernel import TensorSpec
 from perfguard_sim.cost.model import CostModel
 from perfguard_sim.timeline.recording import COMMUNICATION, Launch, Recording, Task
@@ -13,7 +12,14 @@ from perfguard_sim.timeline.recording import COMMUNICATION, Launch, Recording, T
 Row = Sequence[object]
 MISSING = "N/A"
 NO_MODEL = 4294967295
-_DESCRIPTION = "Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types,Output Formats".split(",")
+_DESCRIPTION = [
+    "Input Shapes",
+    "Input Data Types",
+    "Input Formats",
+    "Output Shapes",
+    "Output Data Types",
+    "Output Formats",
+]
 
 
 def microseconds(time_ns: int) -> str:
@@ -39,7 +45,7 @@ class Tables:
             for key, launch in launches.items()
         }
         yield [
-            *"Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type".split(","),
+            *["Model ID", "Task ID", "Stream ID", "Op Name", "OP Type", "OP State", "Task Type"],
             *("Task Start Time(us)", "Task Duration(us)", "Task Wait Time(us)", "Block Dim", *_DESCRIPTION),
             *(*columns, "Source"),
         ]
@@ -66,16 +72,23 @@ class Tables:
         return self._model.counters(launch.kernel, self._group)
 
     def task_time(self) -> Iterator[Row]:
-        yield "kernel_name,kernel_type,stream_id,task_id,task_time(us),task_start(us),task_stop(us)".split(",")
+        yield ["kernel_name", "kernel_type", "stream_id", "task_id", "task_time(us)", "task_start(us)", "task_stop(us)"]
         for number, task in enumerate(sorted(self._recording.tasks, key=lambda task: task.start_ns)):
             times = microseconds(task.launch.duration_ns), self._time(task.start_ns), self._time(task.end_ns)
             yield [task.launch.name, task.launch.core, self._streams[task.queue], number, *times]
 
     def step_trace(self) -> Iterator[Row]:
-        yield (
-            "Iteration ID,FP Start(us),BP End(us),Iteration End(us),Iteration Time(us),FP to BP Time(us),"
-            "Iteration Refresh(us),Data Aug Bound(us),Model ID"
-        ).split(",")
+        yield [
+            "Iteration ID",
+            "FP Start(us)",
+            "BP End(us)",
+            "Iteration End(us)",
+            "Iteration Time(us)",
+            "FP to BP Time(us)",
+            "Iteration Refresh(us)",
+            "Data Aug Bound(us)",
+            "Model ID",
+        ]
         for index, step in self._recording.steps.items():
             assert step.end_ns is not None
             times = self._time(step.end_ns), microseconds(step.end_ns - step.start_ns)
@@ -89,10 +102,17 @@ class Tables:
 
     def aicpu(self) -> Iterator[Row]:
         """The model has one figure for a task, and does not know its parts."""
-        yield (
-            "Timestamp(us),Node,Compute_time(us),Memcpy_time(us),Task_time(us),Dispatch_time(us),Total_time(us),"
-            "Stream ID,Task ID"
-        ).split(",")
+        yield [
+            "Timestamp(us)",
+            "Node",
+            "Compute_time(us)",
+            "Memcpy_time(us)",
+            "Task_time(us)",
+            "Dispatch_time(us)",
+            "Total_time(us)",
+            "Stream ID",
+            "Task ID",
+        ]
         for number, task in enumerate(self.kernels):
             if task.launch.core == "AI_CPU":
                 total = microseconds(task.launch.duration_ns)

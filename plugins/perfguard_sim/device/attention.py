@@ -44,7 +44,7 @@ class Problem:
 
     def heads_first(self, tensor: Tensor, heads: int | None = None) -> Tensor:
         if self.layout in ("BSH", "SBH"):
-            tensor = tensor.unflatten(-1, (heads, -1) if heads else (-1, self.head_size))
+            tensor = torch.unflatten(tensor, -1, (heads, -1) if heads else (-1, self.head_size))
         return (tensor[None] if self.layout == "TND" else tensor).permute(_AXES[self.layout])
 
     def as_given(self, tensor: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ def _attend(
     keys, values = (each.repeat_interleave(queries.shape[1] // keys.shape[1], 1) for each in (keys, values))
     scores = queries @ keys.mT
     scores = (scores if bias is None else scores + bias) * problem.scale
-    for hidden in (mask, problem.hidden(*scores.shape[2:], scores.device)):
+    for hidden in (mask, problem.hidden(scores.shape[2], scores.shape[3], scores.device)):
         if hidden is not None:
             scores = scores.masked_fill(hidden.bool(), -torch.inf)
     largest = scores.detach().amax(-1, keepdim=True).nan_to_num(neginf=0.0)

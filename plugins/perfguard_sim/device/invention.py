@@ -38,7 +38,7 @@ def _nonzero(function: Any, tensor: Tensor) -> Tensor:
 
 
 def _masked_select(function: Any, tensor: Tensor, mask: Tensor) -> Tensor:
-    return tensor.new_empty(torch.broadcast_tensors(tensor, mask)[0].numel())
+    return tensor.new_empty((tensor * mask).numel())
 
 
 def _index(function: Any, tensor: Tensor, indices: list[Tensor | None]) -> Any:

@@ -18,7 +18,17 @@ from perfguard_sim.timeline.machine import MACHINE
 _WHOLE = ("_safe_softmax", "constant_pad_nd", "convolution", "convolution_backward", "repeat", "stack")
 """torch would make these of other operators, but torch_npu has kernels for them."""
 _SIZED_BY_VALUES = frozenset(
-    "bincount equal masked_select nonzero unique unique2 unique_consecutive unique_dim unique_dim_consecutive".split()
+    [
+        "bincount",
+        "equal",
+        "masked_select",
+        "nonzero",
+        "unique",
+        "unique2",
+        "unique_consecutive",
+        "unique_dim",
+        "unique_dim_consecutive",
+    ]
 )
 """The host waits for these, to learn the size of the result or the result itself."""
 _INDEXING = ("index", "index_put_impl")

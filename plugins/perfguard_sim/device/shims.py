@@ -12,7 +12,7 @@ from torch import Tensor
 from perfguard_sim.device.private import TORCH, C, register, register_composite
 from perfguard_sim.device.tensors import empty_storage, on_device
 
-_PINNING_FACTORIES = ("arange", "empty", "full", "ones", "rand", "randint", "randn", "zeros")
+_PINNING_FACTORIES = ("arange", "empty", "empty_like", "full", "ones", "rand", "randint", "randn", "tensor", "zeros")
 
 
 def register_shims() -> None:
@@ -72,7 +72,7 @@ def _allow_storages() -> None:
     def read(storage: Any, *args: Any) -> Any:
         if storage.device.type != "npu":
             return C.StorageBase._set_from_file(storage, *args)
-        return storage.copy_(torch.UntypedStorage(storage.nbytes())._set_from_file(*args))
+        return storage.copy_(TORCH.UntypedStorage(storage.nbytes())._set_from_file(*args))
 
     TORCH.UntypedStorage.__new__ = new
     TORCH.UntypedStorage._write_file = write

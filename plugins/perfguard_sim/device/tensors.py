@@ -19,6 +19,9 @@ CPU_KEYS = C.DispatchKeySet(C.DispatchKey.CPU)
 SMALL_BYTES = 1 << 20
 """In shapes-only mode, tensors up to this size keep their values: ids, masks and counters steer the code."""
 
+EMPTY = C._VariableFunctions.empty
+"""``torch.empty`` without the wrapper that allows pinning."""
+
 _NO_ADDRESS = 1 << 60
 _SET_STORAGE = ATEN.set_.source_Storage_storage_offset.redispatch
 
@@ -44,8 +47,8 @@ def block_of(tensor: Tensor) -> Block:
     block: Block | None = getattr(tensor.untyped_storage(), "block", None)
     if block is None:
         raise NotImplementedError(
-            f"perfguard's simulator cannot use this tensor on {tensor.device}: it works with tensors that torch made on "
-            "the NPU or the CPU, and not with meta tensors, DLPack or raw pointers."
+            f"perfguard's simulator cannot use this tensor on {tensor.device}: it works with tensors that torch made "
+            "on the NPU or the CPU, and not with meta tensors, DLPack or raw pointers."
         )
     return block
 
@@ -80,17 +83,20 @@ def storage_for(operator: str, result: Tensor) -> Any:
 
 def to_device(operator: str, result: Tensor) -> Tensor:
     """Return a device tensor that takes over a CPU or meta tensor."""
-    return point_at(C._acc.create_empty_tensor((0,), result.dtype), storage_for(operator, result), result)
+    return _view_of(storage_for(operator, result), result)
 
 
 def empty_like_meta(operator: str, like: Tensor) -> Tensor:
-    storage = empty_storage(operator, like.untyped_storage().nbytes())
+    return _view_of(empty_storage(operator, like.untyped_storage().nbytes()), like)
+
+
+def _view_of(storage: Any, like: Tensor) -> Tensor:
     return point_at(C._acc.create_empty_tensor((0,), like.dtype), storage, like)
 
 
 def on_host(tensor: Tensor, block: Block) -> Tensor:
     """Return a CPU tensor that shares a device tensor's values."""
-    alias = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    alias: Tensor = EMPTY(0, dtype=tensor.dtype, device=CPU)
     alias.set_(block.values, tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_conj():
         alias = alias.conj()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from perfguard_sim.cost.kernel import Kernel
 from perfguard_sim.lowering import cube, vector
 from perfguard_sim.lowering.builder import Builder
@@ -16,12 +18,19 @@ _SEARCHES = ("NonZero", "MaskedSelect")
 
 def lower(call: Call) -> list[Kernel]:
     """Return the call's kernels in launch order, the implicit ones too."""
-    builder = Builder()
+    builder = Builder(_window(call))
     default = vector.foreach if call.name.startswith("foreach_") else vector.single_kernel
     _RULES.get(call.name, default)(builder, call)
     for output in call.outputs if call.name != "copy" else ():
         builder.store(output)
     return [kernel for kernel in builder.kernels if _has_work(kernel)]
+
+
+def _window(call: Call) -> int | None:
+    sizes = call.argument("kernel_size")
+    if not sizes:
+        return None
+    return int(prod(sizes) if len(sizes) > 1 else sizes[0] ** (3 if "3d" in call.name else 2))
 
 
 def _has_work(kernel: Kernel) -> bool:

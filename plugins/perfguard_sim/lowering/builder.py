@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import pairwise
 
 from perfguard_sim.cost.kernel import Kernel, TensorSpec
@@ -13,18 +14,35 @@ _AI_CPU_DTYPES = ("DOUBLE", "COMPLEX128", "INT16")
 """AI Core has no arithmetic for these."""
 _AI_CPU_BY_TYPE = {"Sort": _INTEGERS, "TopKV2": _INTEGERS, "Cumsum": ("INT64",), "Pow": ("INT64",), "Pows": ("INT64",)}
 _MOVES_ONLY = frozenset(
-    "AsStrided BroadcastTo ConcatD Fill GatherV2 Index Pack Slice StridedSlice TensorMove Tile Transpose ViewCopy "
-    "ZerosLike".split()
+    [
+        "AsStrided",
+        "BroadcastTo",
+        "ConcatD",
+        "Fill",
+        "GatherV2",
+        "Index",
+        "Pack",
+        "Slice",
+        "StridedSlice",
+        "TensorMove",
+        "Tile",
+        "Transpose",
+        "ViewCopy",
+        "ZerosLike",
+    ]
 )
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, window: int | None = None) -> None:
         self.kernels: list[Kernel] = []
+        self._window = window
+        """The elements under a pooling operator's window."""
 
     def add(self, op_type: str, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec]) -> None:
         inputs, outputs = tuple(inputs), tuple(outputs)
-        self.kernels.append(Kernel(op_type, inputs, outputs, aicpu=_on_ai_cpu(op_type, inputs, outputs)))
+        kernel = Kernel(op_type, inputs, outputs, aicpu=_on_ai_cpu(op_type, inputs, outputs))
+        self.kernels.append(replace(kernel, window=self._window) if self._window and "Pool" in op_type else kernel)
 
     def load(self, operand: Operand) -> TensorSpec:
         """Return the operand as kernels need it: a view that is not contiguous is copied first."""

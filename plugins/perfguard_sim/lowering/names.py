@@ -38,7 +38,7 @@ OTHERS = _table("""
     batch_norm_backward=BatchNormGradV3 batch_norm_with_update=BatchNormV3 bernoulli=StatelessBernoulli
     binary_cross_entropy binary_cross_entropy_backward=BinaryCrossEntropyGrad bincount bucketize=SearchSorted
     col2im=Col2im constant_pad_nd=PadV3 count_nonzero=ReduceSum dot elu elu_backward=EluGradV2
-    embedding_dense_backward=EmbeddingDenseGradV2 exponential=StatelessRandomUniform eye fill flip=ReverseV2
+    exponential=StatelessRandomUniform eye fill flip=ReverseV2
     gather=GatherElements gelu gelu_backward=GeluGrad grid_sampler_2d=GridSample hardshrink=HardShrink
     hardsigmoid=HardSigmoid hardsigmoid_backward=HardSigmoidGrad hardswish=HardSwish hardswish_backward=HardSwishGrad
     hardtanh=ClipByValueV2 hardtanh_backward=HardtanhGrad histc=HistogramV2 huber_loss=SmoothL1Loss

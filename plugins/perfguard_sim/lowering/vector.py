@@ -121,6 +121,11 @@ def _dropout(builder: Builder, call: Call) -> None:
     builder.add("DropOutDoMask", [tensor, bits], [tensor])
 
 
+def _embedding_gradient(builder: Builder, call: Call) -> None:
+    builder.add("MemSet", [], call.results)
+    builder.add("EmbeddingDenseGradV2", builder.load_all(call.inputs), call.results)
+
+
 def _batch_norm(builder: Builder, call: Call) -> None:
     op_type = "BatchNormV3" if call.argument("training") else "BNInfer"
     builder.add(op_type, builder.load_all(call.inputs), call.results)
@@ -146,6 +151,7 @@ def _nothing(builder: Builder, call: Call) -> None:
 RULES: dict[str, Rule] = {
     "cat": _cat,
     "copy": _copy,
+    "embedding_dense_backward": _embedding_gradient,
     "fused_adam": _per_parameter("ApplyAdam"),
     "fused_adamw": _per_parameter("ApplyAdamWV2"),
     "fused_sgd": _per_parameter("ApplyMomentum"),

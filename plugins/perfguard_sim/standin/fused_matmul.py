@@ -58,7 +58,7 @@ def npu_quant_matmul(
     return fused(x1, x2, scale, offset, pertoken_scale, bias, output_dtype or torch.int8)
 
 
-def _weight_quant_matmul(tensor: Tensor, weight: Tensor, scale: Tensor, offset: Any, bias: Any, group: int) -> Tensor:
+def _weight_quant_matmul(tensor: Tensor, weight: Tensor, scale: Any, offset: Any, bias: Any, group: int) -> Tensor:
     if group:
         scale, offset = (None if x is None else x.repeat_interleave(group, 0)[: len(weight)] for x in (scale, offset))
     restored = (weight.float() if offset is None else weight.float() + offset) * scale

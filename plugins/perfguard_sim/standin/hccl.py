@@ -16,7 +16,7 @@ from torch import Tensor
 from perfguard_sim.cost.kernel import TensorSpec
 from perfguard_sim.device.private import TORCH, C
 from perfguard_sim.device.sources import source_line
-from perfguard_sim.device.tensors import CPU, DTYPE_NAMES, block_of, on_device, on_host
+from perfguard_sim.device.tensors import CPU, DTYPE_NAMES, block_of, on_host
 from perfguard_sim.standin.peers import Mirror, Processes
 from perfguard_sim.timeline.machine import MACHINE
 from perfguard_sim.timeline.recording import Queue
@@ -88,8 +88,9 @@ class ProcessGroupHCCL(dist.ProcessGroup):  # type: ignore[name-defined, misc]
 
     def _run(self, kind: str, written: Sequence[Tensor], read: Sequence[Tensor], move: Callable[..., object]) -> _Work:
         """Call ``move`` with the values of both lists, and price the larger of them."""
-        if not all(map(on_device, (*written, *read))):
-            raise RuntimeError(f"The hccl backend takes tensors on the NPU, and {kind} was given one that is not.")
+        if all(tensor.is_cpu for tensor in (*written, *read)):  # This group serves for gloo's too.
+            move([tensor.detach() for tensor in written], [tensor.detach() for tensor in read])
+            return _Work(list(written), 0, self._peers.finish)
         blocks = [block_of(tensor) for tensor in (*written, *read)]
         for block in blocks:
             block.use()
@@ -172,7 +173,7 @@ class ProcessGroupHCCL(dist.ProcessGroup):  # type: ignore[name-defined, misc]
             received, sent = ([part.numel() for part in parts] for parts in (out, given))
             whole = torch.empty(sum(received), dtype=out[0].dtype, device=CPU)
             self._peers.exchange(whole, torch.cat([part.reshape(-1) for part in given]), received, sent)
-            for tensor, part in zip(out, whole.split(received), strict=True):
+            for tensor, part in zip(out, torch.split(whole, received), strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
         return self._run("alltoall", outputs, inputs, move)
@@ -202,7 +203,7 @@ class ProcessGroupHCCL(dist.ProcessGroup):  # type: ignore[name-defined, misc]
 def register_backend() -> None:
     dist.Backend.register_backend("hccl", ProcessGroupHCCL, devices=["npu"])
     dist.is_hccl_available = lambda: True
-    initialise = dist.init_process_group
+    initialise, make_group = dist.init_process_group, dist.new_group
 
     @wraps(initialise)
     def init_process_group(*args: Any, **kwargs: Any) -> None:
@@ -219,4 +220,13 @@ def register_backend() -> None:
         if _peers_exist():
             MACHINE.rank, MACHINE.mirrored = dist.get_rank(), False
 
+    @wraps(make_group)
+    def new_group(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(make_group).bind(*args, **kwargs).arguments
+        alone = isinstance(dist.group.WORLD, ProcessGroupHCCL) and not _peers_exist()
+        if alone or str(given.get("backend")).lower() in ALIASES:  # gloo would wait for ranks that do not exist.
+            given["backend"] = "hccl"
+        return make_group(**given)
+
+    dist.new_group = dist.distributed_c10d.new_group = new_group
     dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group

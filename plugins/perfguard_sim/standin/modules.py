@@ -52,8 +52,10 @@ class StandIn(ModuleType):
 def find(name: str) -> ModuleType:
     """Return the stand-in for a module, made on first use."""
     if name not in _PARTS:
+        # Under its own name, `from torch_npu import ...` would swap this error for one that says less.
         raise ModuleNotFoundError(unsupported(name), name=f"{name} (simulated)")
     module = StandIn(name)
+    module.__path__ = []
     for part in _PARTS[name]:
         source = import_module(f"perfguard_sim.standin.{part}")
         vars(module).update({key: getattr(source, key) for key in source.__all__})

@@ -16,6 +16,12 @@ from perfguard_sim.timeline.machine import MACHINE
 from perfguard_sim.timeline.recording import Span
 
 __all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
     "_is_in_bad_fork",
     "_lazy_init",
     "config",
@@ -50,6 +56,21 @@ __all__ = [
 config = SimpleNamespace(allow_internal_format=False)
 matmul = SimpleNamespace(allow_hf32=False)
 conv = SimpleNamespace(allow_hf32=True)
+
+
+def _constructor(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
+    """Return an old-style constructor, which takes either sizes or data."""
+
+    def make(*args: Any, device: object = None) -> torch.Tensor:
+        if all(isinstance(size, int) for size in args):
+            return torch.empty(args or (0,), dtype=dtype, device="npu")
+        return torch.tensor(*args, dtype=dtype, device="npu")
+
+    return make
+
+
+BFloat16Tensor, FloatTensor, HalfTensor = map(_constructor, (torch.bfloat16, torch.float32, torch.float16))
+BoolTensor, IntTensor, LongTensor = map(_constructor, (torch.bool, torch.int32, torch.int64))
 
 
 def _yes(*args: object, **kwargs: object) -> bool:

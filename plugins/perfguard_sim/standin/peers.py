@@ -26,8 +26,8 @@ class Mirror:
 
     def exchange(self, output: Tensor, given: Tensor, received: Sequence[int], sent: Sequence[int]) -> None:
         """Each rank sends this one the part that this one keeps for itself, repeated or cut to fit."""
-        own = given.split(list(sent))[self._rank]
-        for part in output.split(list(received)):
+        own = torch.split(given, list(sent))[self._rank]
+        for part in torch.split(output, list(received)):
             part.copy_(own[torch.arange(len(part), device="cpu") % len(own)] if len(own) else torch.zeros_like(part))
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> None:

@@ -31,7 +31,7 @@ def _has_passed(time_ns: int) -> bool:
     return time_ns <= MACHINE.host_ns
 
 
-class Stream(TORCH.Stream):  # type: ignore[name-defined, misc]
+class Stream(TORCH.Stream):  # type: ignore[misc]
     def __new__(cls, device: object = None, priority: int = 0, **options: object) -> Any:
         return super().__new__(cls, "npu")
 

@@ -50,7 +50,7 @@ def _transfer() -> None:
     for owner in (TORCH.autocast, TORCH.amp.GradScaler, TORCH.utils._device.DeviceContext):
         owner.__init__ = _redirected(owner.__init__)
     generators = type(TORCH.Generator)
-    generators.__call__ = _redirected(generators.__call__)  # type: ignore[method-assign]
+    generators.__call__ = _redirected(generators.__call__)
     TORCH.load = _redirected(TORCH.load)
     hccl.ALIASES.add("nccl")
     _ToNpu().__enter__()  # type: ignore[no-untyped-call]

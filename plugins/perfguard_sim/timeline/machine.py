@@ -7,11 +7,11 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
+from perfguard_sim.configuration import Setup
 from perfguard_sim.cost.kernel import Kernel, TensorSpec
 from perfguard_sim.cost.model import CostModel
 from perfguard_sim.lowering import lower
 from perfguard_sim.lowering.call import Call
-from perfguard_sim.configuration import Setup
 from perfguard_sim.timeline.recording import COMMUNICATION, TRANSFER, Allocation, Launch, Queue, Recording, Sync, Task
 
 QUEUED_GAP_NS = 500

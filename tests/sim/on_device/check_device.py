@@ -9,6 +9,7 @@ import torch
 import torch_npu
 from torch import nn
 from torch.nn import functional as F
+from torch.npu.amp import GradScaler
 from torch.utils.checkpoint import checkpoint
 
 
@@ -49,6 +50,7 @@ def test_views_share_their_values():
     x[1, ::2] += 2
     x.T[3].fill_(1)
     assert (x.int() % 3).tolist() == [[0, 0, 0, 1], [2, 0, 2, 1], [0, 0, 0, 1]]
+    assert torch.npu.IntTensor([1, 2]).add(torch.npu.FloatTensor(2).zero_()).tolist() == [1, 2]
     assert (x.device, x.is_npu) == (torch.device("npu:0"), True)
     assert "device='npu:0'" in repr(x)
 
@@ -79,7 +81,7 @@ def test_autocast_follows_the_lists_of_torch_npu():
     assert {tensor.dtype for tensor in kept} == {torch.float16}
 
 
-@pytest.mark.parametrize("make", [torch.npu.amp.GradScaler, lambda **options: torch.amp.GradScaler("npu", **options)])
+@pytest.mark.parametrize("make", [GradScaler, lambda **options: torch.amp.GradScaler("npu", **options)])
 def test_the_scaler_skips_a_step_that_overflows(make):
     weight = nn.Parameter(torch.ones(1, 1, device="npu"))
     optimizer, scaler, history = torch.optim.SGD([weight], lr=0.5), make(init_scale=2.0**16), []
@@ -122,6 +124,7 @@ def test_generators_on_the_device_repeat_themselves():
 def test_a_data_loader_can_pin_memory():
     (batch,) = torch.utils.data.DataLoader(torch.arange(4), batch_size=4, pin_memory=True)
     assert batch.is_pinned()
+    assert torch.tensor([1], pin_memory=True).is_pinned()
     assert batch.to("npu", non_blocking=True).tolist() == [0, 1, 2, 3]
 
 

@@ -99,6 +99,9 @@ def test_collectives_take_the_other_ranks_to_hold_the_same(world, npu_profile):
         dist.send(x, 2)
         dist.recv(received, 0)
         dist.barrier()
+    ranks = [None] * 4
+    dist.all_gather_object(ranks, "same", group=dist.new_group(backend="gloo"))
+    assert ranks == ["same"] * 4
     values = [tensor.tolist() for tensor in (summed, whole, part, exchanged, received)]
     assert values == [[4, 4], [0, 1, 2, 3] * 4, [4], [1] * 4, [0, 1, 2, 3]]
     assert last_step(npu_profile)["collective_count"] == 9
@@ -136,6 +139,12 @@ def test_shapes_only_reports_each_value_that_it_invents(npu_profile):
     assert (real, invented) == (6, [1.0, [1.0, 1.0], False, 100_000])
     notes = [note for note in npu_profile.profile.origin.notes if "invented a value at check_timeline.py:" in note]
     assert len(notes) == 4
+
+
+@shapes_only
+def test_a_peak_beyond_the_chip_is_pointed_out(npu_profile):
+    npu_profile(torch.zeros, 65 * 2**30, dtype=torch.uint8, device="npu")
+    assert "The peak of 65.0 GiB would not fit in the 64 GiB of one 910B2." in npu_profile.profile.origin.notes
 
 
 FIGURES = {}

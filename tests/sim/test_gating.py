@@ -1,0 +1,83 @@
+"""The examples, gated on the simulator from a baseline to a failure that explains itself."""
+
+import shutil
+from pathlib import Path
+
+from support.simulated import needs_torch, run_pytest
+
+pytestmark = needs_torch
+EXAMPLES = Path(__file__).parents[2] / "examples"
+EDITS = {
+    "test_matmul[512-1024-1024-bf16]": (
+        "test_matmul.py",
+        "y = x @ weight.T",
+        "y = (x.float().to(dtype) if (m, dtype) == (512, torch.bfloat16) else x) @ weight.T",
+        "data type conversion",
+    ),
+    "test_attention_block": (
+        "test_attention.py",
+        "F.scaled_dot_product_attention(q, k, v, is_causal=True)",
+        "(q @ k.mT / HEAD_SIZE**0.5).softmax(-1) @ v",
+        "lost fusion: FlashAttentionScore",
+    ),
+    "test_training_step": ("test_training.py", "loss.backward()", "loss.backward(), loss.item()", "host sync"),
+}
+
+
+def test_each_edit_fails_its_own_test_with_cause_and_line(tmp_path):
+    project = Path(shutil.copytree(EXAMPLES, tmp_path / "project", ignore=shutil.ignore_patterns("baselines", "__*")))
+    assert run_pytest(project, "--npuprof-update", switches="task-time,aicore").status == 0
+    lines = {}
+    for name, (file, old, new, _) in EDITS.items():
+        text = (project / file).read_text()
+        lines[name] = f"{file}:{text[: text.index(old)].count(chr(10)) + 1}"
+        (project / file).write_text(text.replace(old, new))
+
+    session = run_pytest(project, switches="task-time,aicore")
+
+    assert session.status == 1
+    assert {name: v for name, v in session.verdicts.items() if v != "passed"} == dict.fromkeys(EDITS, "regressed")
+    for name, (*_, cause) in EDITS.items():
+        findings = session.tests[name]["findings"]
+        assert any(cause in " ".join([f["message"], *f["causes"]]) and f["source"] == lines[name] for f in findings)
+        assert session.tests[name]["simulated"]
+
+
+SUITE = """
+import pytest, torch, torch_npu
+
+pytestmark = pytest.mark.npu_profile(steps=2, warmup=1, switches="task-memory,aicore")
+LEFT = []
+
+@pytest.fixture(scope="session")
+def weights():
+    return torch.ones(64, 64, device="npu", requires_grad=True), torch.ones(9999, device="npu")
+
+def test_untidy(npu_profile, weights):
+    with torch.npu.stream(torch.npu.Stream()):
+        npu_profile(lambda: LEFT.append(torch.randn(999, 99, device="npu")))
+    weights[0] @ weights[0]
+
+def test_random(npu_profile, weights):
+    for _ in npu_profile.steps():
+        chosen = torch.rand(64, device="npu") > 0.5
+        torch.autograd.grad(weights[0][chosen].square().sum(), weights[0])
+"""
+
+
+def test_a_capture_is_the_same_bytes_whatever_ran_before_and_whatever_the_hash_seed(tmp_path):
+    (tmp_path / "test_it.py").write_text(SUITE)
+    captures = []
+    for seed, selection in (("1", "test_it.py"), ("2", "test_it.py::test_random")):
+        scratch = tmp_path / seed
+        scratch.mkdir()
+        session = run_pytest(tmp_path, selection, "--npuprof-keep=all", scratch=scratch, PYTHONHASHSEED=seed)
+        assert session.status == 0, session.output
+        captures.append({path.name: path.read_bytes() for path in scratch.glob("**/test_random*/**/*.csv")})
+    assert captures[0] == captures[1]
+    assert {name.rpartition("_")[0] for name in captures[0]} >= {
+        "op_summary",
+        "step_trace",
+        "op_statistic",
+        "host_sync",
+    }
