@@ -93,7 +93,7 @@ def step_table(ranks: dict[int, RankSteps]) -> pd.DataFrame:
 def _reported_by_rank(reported: pd.DataFrame | None) -> dict[int, Figures]:
     if reported is None or not len(reported):
         return {}
-    columns = {name: as_floats(reported[name].array) for name in (*TIMES, *COUNTS) if name in reported}
+    columns: Figures = {name: as_floats(reported[name].array) for name in (*TIMES, *COUNTS) if name in reported}
     for name in ("rank", "step", "device", *EDGES):
         columns[name] = (
             as_integers(reported[name].array, NO_TIME) if name in reported else np.full(len(reported), NO_TIME)

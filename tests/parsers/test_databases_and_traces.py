@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from itertools import product
 
 import pandas as pd
 import pytest
@@ -10,7 +11,16 @@ import pytest
 from perfguard.model.summarise import summarise
 from perfguard_ascend.parsers import limits
 from support.capture_views import load, metrics, refusal, write_database, write_trace
-from support.captures import Kernel, collective, in_steps, msprof_capture, torch_capture, write_json
+from support.captures import (
+    EPOCH_NS,
+    Kernel,
+    collective,
+    in_steps,
+    msprof_capture,
+    timestamp,
+    torch_capture,
+    write_json,
+)
 
 KERNELS = in_steps([Kernel("MatMulV2", 10.001), collective(20), Kernel("Unique", 3, core="AI_CPU")], 3, first=5)
 STACK = (
@@ -64,6 +74,67 @@ def test_syncs_are_counted_at_one_level_in_their_steps(tmp_path):
     database = write_database(tmp_path / "msprof_1.db", KERNELS, syncs_us=(1, 2, 40))
     assert summarise(load(database)).ranks[0].metrics["sync_count"].values == (2, 1, 0)
     assert metrics(database)["acl_api_calls"] == 1
+
+
+SYSTEM_TABLES = {
+    "HBM (deviceId, bandwidth, type)": (
+        "0, 2 << 30, 901), (0, 1 << 30, 902",
+        {"hbm_read_bandwidth": 2, "hbm_write_bandwidth": 1},
+    ),
+    "DDR (deviceId, read, write)": ("0, 1 << 30, 0), (0, 3 << 30, 0", {"ddr_read_bandwidth": 2}),
+    "LLC (deviceId, hitRate, throughput, mode)": ("0, 40, 1 << 30, 901", {"llc_hit_rate": 0.4, "llc_throughput": 1}),
+    "HCCS (deviceId, txThroughput, rxThroughput)": ("0, 1 << 30, 1 << 29", {"hccs_rx_bandwidth": 0.5}),
+    "PCIE (deviceId, {})".format(
+        ", ".join(map("".join, product(("tx", "rx"), ("Post", "Nonpost", "Cpl"), ("Min", "Max", "Avg"))))
+    ): ("0" + ", 0, 9 << 30, 1 << 30" * 6, {"pcie_tx_bandwidth": 3}),
+    "NIC (deviceId, timestampNs, bandwidth, funcId, {})".format(
+        ", ".join(map("".join, product(("rx", "tx"), ("ByteRate", "PacketRate", "Packets", "Errors", "Dropped"))))
+    ): ("0, 5, 1000, 0" + ", 250, 1, 50, 0, 1" * 2, {"nic_tx_utilization": 0.25, "nic_rx_dropped_rate": 0.02}),
+    "MEMORY_RECORD (deviceId, component, timestamp, totalAllocated, totalReserved, totalActive)": (
+        "0, 903, 5, 600, 800, 600",
+        {"peak_memory": 600, "peak_reserved_memory": 800},
+    ),
+    "OP_MEMORY (deviceId, name, size, duration, allocationTime, releaseTime)": (
+        "0, 901, 512, NULL, 5, NULL",
+        {"largest_allocation": 512},
+    ),
+    "NPU_MEM (deviceId, timestampNs, type, ddr, hbm)": ("0, 5, 904, 1, 70", {"peak_process_memory": 71}),
+    "OSRT_API (name, startNs, endNs)": ("901, 0, 3000", {"os_runtime_time": 3}),
+    "HOST_DISK_USAGE (readRate, writeRate)": ("1 << 30, 0", {"host_disk_read_peak": 1}),
+    "HOST_NETWORK_USAGE (speed)": ("1 << 30", {"host_network_peak": 1}),
+}
+
+
+def test_database_stands_in_for_the_other_tables(tmp_path):
+    database = change(
+        write_database(tmp_path / "msprof_1.db", [Kernel(), collective(20)]),
+        "INSERT INTO STRING_IDS VALUES (901, 'read'), (902, 'write'), (903, 'PTA'), (904, 'app')",
+        "CREATE TABLE ROCE (unknown_column)",
+        "CREATE TABLE MSTX_EVENTS AS SELECT 5 startNs, 9 endNs, 2 eventType, 901 message, (7 << 32) + 8 globalTid",
+        *(f"CREATE TABLE {table}" for table in SYSTEM_TABLES),
+        *(f"INSERT INTO {table} VALUES ({rows})" for table, (rows, _) in SYSTEM_TABLES.items()),
+    )
+    expected = {"hccl_time": 20} | {name: value for _, more in SYSTEM_TABLES.values() for name, value in more.items()}
+    found, tables = metrics(database), load(database).tables
+    assert {name: found.get(name) for name in expected} == pytest.approx(expected)
+    assert tables["msprof_tx"].to_numpy().tolist() == [[0, 7, 8, "start/end", 5, 9, "read"]]
+    assert "roce" not in tables
+
+
+@pytest.mark.parametrize("sort_keys", [False, True])
+def test_syncs_are_found_in_a_trace_whatever_the_order_of_its_keys(tmp_path, monkeypatch, sort_keys):
+    folder = torch_capture(tmp_path, KERNELS)
+    times = [timestamp(EPOCH_NS + us * 1000).strip() for us in (1, 2, 40)]
+    calls = [
+        {"name": "AscendCL@aclrtSynchronizeStream", "ph": "X", "ts": ts, "dur": 1, "args": {"level": "acl"}}
+        for ts in times
+    ]
+    trace = folder / "ASCEND_PROFILER_OUTPUT" / "trace_view.json"
+    trace.write_text(json.dumps(calls, sort_keys=sort_keys))
+    monkeypatch.setattr(limits, "MIB", 50)
+    assert summarise(load(folder)).ranks[0].metrics["sync_count"].values == (2, 1, 0)
+    trace.write_text(json.dumps(calls[:2])[:-1])
+    assert "cut off" in refusal(folder)
 
 
 def test_reading_leaves_the_capture_as_it_was(tmp_path):

@@ -236,6 +236,8 @@ def test_label_overrides_what_is_inferred(tmp_path):
     label = {"backend": "sim", "chip": "910B2", "simulated": True, "settings": {"model": "3"}, "notes": ["Priced."]}
     origin = load(msprof_capture(tmp_path, KERNELS, label=label)).origin
     assert (str(origin.identity), origin.notes) == ("sim, 910B2 (simulated), model=3", ("Priced.",))
+    for mirrored, gaps in ((True, ()), (False, ("only 1 of its 8 ranks are there",))):
+        assert load(msprof_capture(tmp_path, KERNELS, label={"ranks": 8, "mirrored": mirrored})).origin.gaps == gaps
     assert "newer perfguard" in refusal(msprof_capture(tmp_path, KERNELS, label={"format": 2}))
 
 

@@ -57,7 +57,7 @@ def check_steps(profile, facts):
 def check_timeline(profile, facts):
     first = profile.tasks[(profile.tasks["step"] == 1) & (profile.tasks["kind"] == "compute")]
     kernels = {core: count for core, count in facts["events_by_task_type"].items() if core.startswith("AI_")}
-    assert first["core"].astype(str).value_counts().to_dict() == kernels
+    assert first["core"].astype(object).value_counts().to_dict() == kernels
 
 
 @pytest.mark.parametrize("name", [name for name in CAPTURES if not name.startswith(UNREADABLE)])

@@ -103,7 +103,7 @@ def _add_device_info(found: Metadata, info: dict[str, Any]) -> None:
 
 
 def _add_profiler_info(found: Metadata, info: dict[str, Any], numbers: tuple[int, ...]) -> None:
-    ranks = (_whole(info.get("rank_id")), *numbers, found.rank)
+    ranks = (*numbers, _whole(info.get("rank_id")), found.rank)
     found.rank = next((rank for rank in ranks if rank is not None), None)
     found.versions |= {name: str(info[key]) for key, name in _VERSIONS.items() if info.get(key)}
     if "ms_version" in info:

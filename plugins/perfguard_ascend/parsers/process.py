@@ -15,6 +15,7 @@ from perfguard_ascend.parsers.sheets.columns import (
     Columns,
     filled,
     integers,
+    labels_of,
     matching,
     repeated,
     row_count,
@@ -30,6 +31,9 @@ from perfguard_ascend.parsers.views.step_sheets import read_iterations, read_ste
 from perfguard_ascend.parsers.views.task_sheets import read_task_sheets
 from perfguard_ascend.parsers.views.trace import read_sources, read_traces
 from perfguard_ascend.parsers.views.windows import steps_by_device_time
+
+_MOST_STACK_BYTES = 512 * 2**20
+"""Parsing a larger trace for its source lines would take minutes, where the task table takes a second."""
 
 
 @dataclass
@@ -96,7 +100,10 @@ def _complete(process: Process) -> None:
     tasks["bound"] = counters.bounds(tasks)
     stacks = "with-stack" in process.metadata.options and capture.of("trace_view")
     if stacks and "source" not in tasks and "start_ns" in tasks:
-        tasks["source"] = read_sources(stacks, integers(tasks["start_ns"]).tolist())
+        if sum(file.path.stat().st_size for file in stacks) < _MOST_STACK_BYTES:
+            tasks["source"] = read_sources(stacks, integers(tasks["start_ns"]).tolist())
+        else:
+            process.view.notes.append("Source lines were not read, since the trace is large. Profile fewer steps.")
 
 
 def _add_cores(capture: Capture, tasks: Columns) -> None:
@@ -112,7 +119,7 @@ def _add_cores(capture: Capture, tasks: Columns) -> None:
     theirs, ours = (pd.MultiIndex.from_arrays([integers(side[key]) for key in keys]) for side in (timeline, tasks))
     once = ~theirs.duplicated()
     found = np.append(timeline["core"].codes[once], -1)[theirs[once].get_indexer(ours)]
-    spare = texts(found, timeline["core"].categories.tolist())
+    spare = texts(found, [core if is_kernel(core) else None for core in labels_of(timeline["core"])])
     tasks["core"] = filled(tasks["core"], spare) if "core" in tasks else spare
 
 
@@ -139,7 +146,7 @@ def _place_in_iterations(capture: Capture, view: View, iterations: pd.arrays.Int
     placed = repeated(None, row_count(tasks))
     if row_count(steps) and "start_ns" in tasks and not steps["start_ns"].isna().any():
         placed = steps_by_device_time(tasks, steps)
-    if placed.isna().all() and iterations is not None:
+    if placed.isna().all() and iterations is not None and (row_count(steps) or len(iterations.unique()) > 1):
         placed = iterations
         view.steps = steps = {name: column for name, column in steps.items() if not name.endswith("_ns")}
     if placed.isna().all():

@@ -28,6 +28,14 @@ class Database:
         """A table exists only if it has data."""
         return self._tables.issuperset(tables)
 
+    def can_answer(self, query: str) -> bool:
+        """Whether every table and column that a query names is there."""
+        try:
+            self._connection.execute(f"EXPLAIN {query}")
+        except sqlite3.OperationalError:
+            return False
+        return True
+
     def columns(self, table: str) -> set[str]:
         return {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
 

@@ -29,7 +29,7 @@ def gaps_of(process: Process) -> list[str]:
     computes = matching(tasks["kind"], "communication".__ne__)
     files = [*capture.of(capture.view), *capture.of("op_statistic")]
     if capture.of("op_statistic") and all(file.iteration is None for file in files):
-        statistics = read_table(TABLES["op_statistic"], capture, None)
+        statistics = read_table(TABLES["op_statistic"], capture)
         if {"count", "core_type"} <= set(statistics):
             kernels = matching(statistics["core_type"], lambda core: plain_core(core) != "COMMUNICATION")
             if (found := int(computes.sum())) < (counted := np.nansum(floats(statistics["count"])[kernels])):

@@ -47,7 +47,7 @@ class BlockReader:
     def read(self, block: memoryview) -> Block:
         """Return the chosen columns of whole lines. Raises BadRow with the line's position in the block."""
         try:
-            return Block(self.quickly(block))
+            return Block(self.quickly(block) if self.fields else {})
         except (pa.ArrowInvalid, _Irregular):
             return self.carefully(bytes(block))
 
@@ -56,7 +56,7 @@ class BlockReader:
             empty = self.header.delimiter.encode() * 2
             if b"\n" + empty in b"\n" + block:
                 raise _Irregular
-        if block[-1:] != b"\n" and bytes(block).rpartition(b"\n")[2].count(b'"') % 2:
+        if bytes(block[-1:]) != b"\n" and bytes(block).rpartition(b"\n")[2].count(b'"') % 2:
             raise _Irregular
         types = {str(index): _TYPES[wanted.kind] for index, wanted in self.fields.items()}
         table = arrow_csv.read_csv(
@@ -71,7 +71,7 @@ class BlockReader:
             ),
         )
         columns = table.combine_chunks().columns
-        if not table.num_rows:
+        if not table.num_rows or (not self.multiline and _line_count(block, table.num_rows) != table.num_rows):
             raise _Irregular
         return {f.name: self._piece(c.chunk(0), f) for f, c in zip(self.fields.values(), columns, strict=True)}
 
@@ -115,6 +115,8 @@ class BlockReader:
             if needed < len(row) == named - 1 and line != found[-1][0]:  # Files that were edited by hand have these.
                 row[needed:] = [""] * (named - needed)
                 doubtful = line if doubtful is None else doubtful
+            if not self.multiline and any("\n" in c and c.count(self.header.delimiter) > width / 2 for c in row):
+                raise BadRow(line, "a quote is not closed, and swallows the next row")
             if len(row) < named:
                 raise BadRow(line, f"the row has {len(row)} of the header's {named} cells, so it is cut off")
             if any(cell.strip() for cell in row[width:]):
@@ -130,6 +132,12 @@ class BlockReader:
         except BadRow as error:
             error.position = lines[error.position]
             raise
+
+
+def _line_count(block: memoryview, expected: int) -> int:
+    """Count the lines that are not empty. A stray quote can make one well-formed row of two of them."""
+    count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) + (bytes(block[-1:]) != b"\n")
+    return count if count == expected else sum(map(bool, bytes(block).splitlines()))
 
 
 def numbered_rows(block: bytes, delimiter: str) -> Iterator[tuple[int, list[str]]]:

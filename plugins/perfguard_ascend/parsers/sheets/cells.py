@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Context, Decimal
@@ -47,6 +48,7 @@ class Locale:
 
     def plain(self, cell: str) -> str:
         """Return a number in Python's spelling. Raises ValueError, with a phrase that says what is wrong."""
+        cell = unicodedata.normalize("NFKC", cell)
         text = _SPACING.sub("", cell.strip().removeprefix("=").strip("\"'").strip()).replace("\N{MINUS SIGN}", "-")
         other = "," if self.decimal_mark == "." else "."
         if other in text:
@@ -93,5 +95,5 @@ def _is_infinite(text: str) -> bool:
 
 def clean_text(cell: str) -> str | None:
     """Return a text cell without padding and without the quotes that shapes carry; None for a missing one."""
-    text = cell.strip().strip('"')
+    text = unicodedata.normalize("NFC", cell).strip().strip('"')
     return None if text in ("", "N/A", "#N/A") else text

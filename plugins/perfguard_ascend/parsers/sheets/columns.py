@@ -55,7 +55,7 @@ def filled(column: pd.Categorical, fallback: pd.Categorical) -> pd.Categorical:
 
 def matching(column: pd.Categorical, test: Callable[[str], object]) -> NDArray[np.bool_]:
     """Return which rows hold a text that passes the test, which is run once for each distinct text."""
-    return np.array([*(bool(test(label)) for label in labels_of(column)), False])[column.codes]
+    return np.array([*(bool(test(label)) for label in labels_of(column)), False]).take(column.codes)
 
 
 def wholes(values: NDArray[Any], missing: NDArray[np.bool_] | None = None) -> Any:
@@ -67,7 +67,9 @@ def wholes(values: NDArray[Any], missing: NDArray[np.bool_] | None = None) -> An
 
 
 def repeated(value: int | None, size: int) -> Any:
-    return wholes(np.full(size, value or 0, np.int32), np.full(size, value is None))
+    return wholes(
+        np.full(size, value or 0, np.int32 if abs(value or 0) < 2**31 else np.int64), np.full(size, value is None)
+    )
 
 
 def integers(column: Any, missing: int = -1) -> NDArray[np.int64]:

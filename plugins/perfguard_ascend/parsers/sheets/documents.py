@@ -16,6 +16,7 @@ from perfguard_ascend.parsers import limits
 from perfguard_ascend.parsers.sheets.text import EXPORT_AGAIN, decode, open_text
 
 _ARRAY_START = re.compile(r'\s*\[|.*?"traceEvents"\s*:\s*\[', re.DOTALL)
+_NEARBY_BYTES = 2048
 _BETWEEN = re.compile(r"[\s,]*")
 
 logger = logging.getLogger("perfguard")
@@ -69,6 +70,30 @@ def objects_of(path: Path) -> Iterator[dict[str, Any]]:
             if not isinstance(found, dict):
                 raise PerfguardError(f"{path} should hold an array of JSON objects. {EXPORT_AGAIN}")
             yield found
+
+
+def objects_with(path: Path, phrase: bytes) -> Iterator[dict[str, Any]]:
+    """Yield the few small objects of a large array that hold a phrase before any object of their own.
+
+    This searches, and so is far quicker than parsing. Raises ValueError where it cannot be sure of the result.
+    """
+    decoder = json.JSONDecoder(parse_float=str)
+    with open_text(path) as file:
+        end = file.seek(0, os.SEEK_END)
+        file.seek(max(0, end - _NEARBY_BYTES))
+        if not re.search(rb"\]\s*$", file.read()):
+            raise ValueError("the array is not closed")
+        for offset in range(0, end, limits.MIB):
+            margin = min(offset, _NEARBY_BYTES)
+            file.seek(offset - margin)
+            piece = file.read(margin + limits.MIB + _NEARBY_BYTES)
+            at = margin - 1
+            while (at := piece.find(phrase, at + 1, margin + limits.MIB + len(phrase) - 1)) >= 0:
+                start = piece.rindex(b"{", 0, at)
+                found, length = decoder.raw_decode(piece[start : at + _NEARBY_BYTES].decode("latin-1"))
+                if start + length < at:
+                    raise ValueError("the phrase follows an inner object")
+                yield found
 
 
 def _pieces(path: Path, file: IO[bytes]) -> Iterator[str]:

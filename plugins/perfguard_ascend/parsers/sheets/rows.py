@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from perfguard import PerfguardError
 from perfguard_ascend.parsers.sheets.cells import NO_TIME, ROUNDED_TIME, Locale, clean_text
 from perfguard_ascend.parsers.sheets.columns import Columns, labels_of, texts, wholes
-from perfguard_ascend.parsers.sheets.headings import Field, Heading, Schema, heading
+from perfguard_ascend.parsers.sheets.headings import UNITS, Field, Heading, Schema, heading
 from perfguard_ascend.parsers.sheets.text import EXPORT_AGAIN
 
 Piece = tuple[NDArray[Any], list[str] | None]
@@ -80,6 +80,8 @@ def convert_rows(
 def _value(cell: str, wanted: Field, locale: Locale) -> float | int:
     if wanted.kind == "time":
         return locale.time_ns(cell, wanted.scale, required=wanted.required)
+    if wanted.scale == UNITS["%"][0]:
+        cell = cell.rstrip("% ")
     return locale.number(cell, required=wanted.required)
 
 

@@ -26,20 +26,16 @@ from perfguard_ascend.parsers.views.trace import read_syncs
 
 _SYNC = "aclrtSynchronize"
 _ACL_LEVEL = 20000
-_CHEAP_TRACE_BYTES = 32 * 2**20
-_TRACES = ("trace_view", "msprof_trace")
 
 
 def records_syncs(capture: Capture) -> bool:
     tables = capture.of("host_sync", "framework_db", "msprof_db", "api_statistic", "acl_statistic")
-    return bool(tables or _cheap_traces(capture))
+    return bool(tables or _whole_traces(capture))
 
 
-def _cheap_traces(capture: Capture) -> list[File]:
-    """Return the traces of the whole run, unless a much smaller file gives the kernels."""
-    traces = [file for file in capture.of(*_TRACES) if file.iteration is None]
-    cheap = capture.view in _TRACES or sum(file.path.stat().st_size for file in traces) < _CHEAP_TRACE_BYTES
-    return traces if cheap else []
+def _whole_traces(capture: Capture) -> list[File]:
+    """An export of one iteration holds only that iteration's calls."""
+    return [file for file in capture.of("trace_view", "msprof_trace") if file.iteration is None]
 
 
 def syncs(process: Process, table: Callable[[str], Columns | None]) -> Columns:
@@ -65,7 +61,7 @@ def _timed(capture: Capture) -> Columns | None:
             if database.has("CANN_API") and len(database.numbers(f"SELECT 1 {calls} LIMIT 1")):
                 named = f"name IN (SELECT id FROM STRING_IDS WHERE value GLOB '{_SYNC}*')"
                 return {"start_ns": wholes(database.numbers(f"SELECT startNs {calls} AND {named} ORDER BY 1")[:, 0])}
-    return read_syncs(traces) if (traces := _cheap_traces(capture)) else None
+    return read_syncs(traces) if (traces := _whole_traces(capture)) else None
 
 
 def _counted(calls: Columns) -> float:

@@ -2,90 +2,127 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from perfguard import PerfguardError
 from perfguard_ascend.parsers.finding.captures import Capture
 from perfguard_ascend.parsers.finding.files import File
 from perfguard_ascend.parsers.sqlite import open_database
 
 
-@dataclass(frozen=True)
-class Query:
-    needs: tuple[str, ...]
-    sql: str
-
-
 def _text(column: str) -> str:
     return f"(SELECT value FROM STRING_IDS WHERE id = t.{column})"
 
 
-_LEVEL = (
-    "CASE type WHEN 20000 THEN 'acl' WHEN 15000 THEN 'model' WHEN 10000 THEN 'node' "
-    "WHEN 5500 THEN 'communication' WHEN 5000 THEN 'runtime' ELSE type END"
-)
-_SPREAD = (
-    'COUNT(*) AS Count, SUM(endNs - startNs) AS "{}(ns)", AVG(endNs - startNs) AS "Avg{}(ns)", '
-    'MIN(endNs - startNs) AS "Min{}(ns)", MAX(endNs - startNs) AS "Max{}(ns)"'
-)
-_STEP = "REPLACE(step, 'step', '') AS Step, type AS Type"
+def _spread(total: str, suffix: str = "") -> str:
+    """Return the count, sum, mean and extremes of a group's durations."""
+    others = (f'{how}(endNs - startNs) AS "{how}{suffix}(ns)"' for how in ("Avg", "Min", "Max"))
+    return f'COUNT(*) AS Count, SUM(endNs - startNs) AS "{total}(ns)", {", ".join(others)}'
+
+
+def _link(table: str, modes: dict[str, tuple[str, str, str]]) -> str:
+    """Return a row for each mode, from its columns of least, greatest and mean bandwidth."""
+    return " UNION ALL ".join(
+        f"SELECT deviceId AS Device_id, '{mode}(B/s)' AS Mode, MIN({least}) AS Min, MAX({most}) AS Max, "
+        f"AVG({mean}) AS Avg FROM {table} GROUP BY deviceId"
+        for mode, (least, most, mean) in modes.items()
+    )
+
+
+def _network(table: str) -> str:
+    ways = (
+        f'100.0 * {way}ByteRate / bandwidth AS "{way} Bandwidth efficiency(%)", {way}PacketRate AS "{way}Packet/s", '
+        f'100.0 * {way}Errors / {way}Packets AS "{way}Error rate(%)", '
+        f'100.0 * {way}Dropped / {way}Packets AS "{way}Dropped rate(%)"'
+        for way in ("rx", "tx")
+    )
+    return f'SELECT {_SAMPLE}, bandwidth AS "Bandwidth(B/s)", {", ".join(ways)}, funcId FROM {table}'
+
+
+_SAMPLE = 'deviceId AS Device_id, timestampNs AS "Timestamp(ns)"'
+_STEP = "REPLACE(step, 'step', '') AS Step, type AS Type, group_name AS \"Group\""
+_PCIE_MODES = {
+    f"{way}_{short}_avg": (f"{way}{long}Min", f"{way}{long}Max", f"{way}{long}Avg")
+    for way in ("tx", "rx")
+    for short, long in (("p", "Post"), ("np", "Nonpost"), ("cpl", "Cpl"))
+}
 
 QUERIES = {
-    "api_statistic": Query(
-        ("CANN_API",),
-        f'SELECT {_LEVEL} AS Level, {_text("name")} AS "API Name", {_SPREAD.format("Time", "", "", "")} '
-        "FROM CANN_API t GROUP BY type, name",
+    "api_statistic": (
+        "SELECT CASE type WHEN 20000 THEN 'acl' WHEN 15000 THEN 'model' WHEN 10000 THEN 'node' "
+        "WHEN 5500 THEN 'communication' WHEN 5000 THEN 'runtime' ELSE type END AS Level, "
+        f'{_text("name")} AS "API Name", {_spread("Time")} FROM CANN_API t GROUP BY type, name'
     ),
-    "communication_statistic": Query(
-        ("COMMUNICATION_OP",),
-        f'SELECT {_text("opType")} AS "OP Type", {_SPREAD.format("Total Time", " Time", " Time", " Time")} '
-        "FROM COMMUNICATION_OP t GROUP BY opType",
-    ),
-    "memory_record": Query(
-        ("MEMORY_RECORD",),
-        f'SELECT {_text("component")} AS Component, timestamp AS "Timestamp(ns)", deviceId AS Device_id, '
-        'totalAllocated AS "Total Allocated(B)", totalReserved AS "Total Reserved(B)", '
-        'totalActive AS "Total Active(B)" FROM MEMORY_RECORD t',
-    ),
-    "npu_mem": Query(
-        ("NPU_MEM",),
-        f'SELECT deviceId AS Device_id, {_text("type")} AS event, ddr AS "ddr(B)", hbm AS "hbm(B)", '
-        'ddr + hbm AS "memory(B)", timestampNs AS "timestamp(ns)" FROM NPU_MEM t',
-    ),
-    "npu_module_mem": Query(
-        ("NPU_MODULE_MEM", "ENUM_MODULE"),
-        "SELECT deviceId AS Device_id, (SELECT name FROM ENUM_MODULE WHERE id = moduleId) AS Component, "
-        'timestampNs AS "Timestamp(ns)", totalReserved AS "Total Reserved(B)" FROM NPU_MODULE_MEM',
-    ),
-    "msprof_tx": Query(
-        ("MSTX_EVENTS",),
+    "os_runtime_statistic": f"SELECT {_text('name')} AS Name, {_spread('Time')} FROM OSRT_API t GROUP BY t.name",
+    "msprof_tx": (
         "SELECT globalTid >> 32 AS pid, globalTid & 0xFFFFFFFF AS tid, CASE eventType WHEN 0 THEN 'marker' "
         "WHEN 1 THEN 'push/pop' WHEN 2 THEN 'start/end' ELSE 'marker_ex' END AS event_type, "
-        f'startNs AS "Start_time(ns)", endNs AS "End_time(ns)", {_text("message")} AS message FROM MSTX_EVENTS t',
+        f'startNs AS "Start_time(ns)", endNs AS "End_time(ns)", {_text("message")} AS message FROM MSTX_EVENTS t'
     ),
-    "step_trace_time": Query(("StepTraceTime",), "SELECT * FROM StepTraceTime"),
-    "communication": Query(
-        ("CommAnalyzerTime",),
-        f'SELECT {_STEP}, hccl_op_name AS "Op Name", group_name AS "Group", start_timestamp AS "Start Timestamp(us)", '
+    "step_trace_time": "SELECT * FROM StepTraceTime",
+    "communication_statistic": (
+        f'SELECT {_text("opType")} AS "OP Type", {_spread("Total Time", " Time")} '
+        "FROM COMMUNICATION_OP t GROUP BY opType"
+    ),
+    "communication": (
+        f'SELECT {_STEP}, hccl_op_name AS "Op Name", start_timestamp AS "Start Timestamp(us)", '
         + ", ".join(f'{n}_time AS "{n}_time(ms)"' for n in ("elapse", "transit", "wait", "synchronization", "idle"))
-        + " FROM CommAnalyzerTime",
+        + " FROM CommAnalyzerTime"
     ),
-    "communication_matrix": Query(
-        ("CommAnalyzerMatrix",),
-        f'SELECT {_STEP}, hccl_op_name AS Statistic, group_name AS "Group", src_rank, dst_rank, transport_type, '
+    "communication_matrix": (
+        f"SELECT {_STEP}, hccl_op_name AS Statistic, src_rank, dst_rank, transport_type, "
         'transit_size * 1e6 AS "Transit Size(B)", transit_time AS "Transit Time(ms)", '
-        'bandwidth AS "Bandwidth(GB/s)", op_name FROM CommAnalyzerMatrix',
+        'bandwidth AS "Bandwidth(GB/s)", op_name FROM CommAnalyzerMatrix'
     ),
+    "memory_record": (
+        f'SELECT deviceId AS Device_id, {_text("component")} AS Component, timestamp AS "Timestamp(ns)", '
+        'totalAllocated AS "Total Allocated(B)", totalReserved AS "Total Reserved(B)", '
+        'totalActive AS "Total Active(B)" FROM MEMORY_RECORD t'
+    ),
+    "operator_memory": (
+        f'SELECT deviceId AS Device_id, {_text("name")} AS Name, size AS "Size(B)", duration AS "Duration(ns)", '
+        'allocationTime AS "Allocation Time(ns)", releaseTime AS "Release Time(ns)" FROM OP_MEMORY t'
+    ),
+    "npu_mem": (
+        f'SELECT {_SAMPLE}, {_text("type")} AS event, ddr AS "ddr(B)", hbm AS "hbm(B)", ddr + hbm AS "memory(B)" '
+        "FROM NPU_MEM t"
+    ),
+    "npu_module_mem": (
+        f"SELECT {_SAMPLE}, (SELECT name FROM ENUM_MODULE WHERE id = moduleId) AS Component, "
+        'totalReserved AS "Total Reserved(B)" FROM NPU_MODULE_MEM'
+    ),
+    "hbm": (
+        "SELECT deviceId AS Device_id, 'Average' AS Metric, "
+        + ", ".join(
+            f"AVG(CASE {_text('type')} WHEN '{w}' THEN bandwidth END) AS \"{w}(B/s)\"" for w in ("read", "write")
+        )
+        + " FROM HBM t GROUP BY deviceId"
+    ),
+    "ddr": (
+        "SELECT deviceId AS Device_id, 'Average' AS Metric, "
+        'AVG(read) AS "Read(B/s)", AVG(write) AS "Write(B/s)" FROM DDR GROUP BY deviceId'
+    ),
+    "llc_read_write": (
+        f"SELECT deviceId AS Device_id, {_text('mode')} AS Mode, 'Average' AS Task, "
+        'AVG(hitRate) AS "Hit Rate(%)", AVG(throughput) AS "Throughput(B/s)" FROM LLC t GROUP BY deviceId, t.mode'
+    ),
+    "pcie": _link("PCIE", _PCIE_MODES),
+    "hccs": _link("HCCS", {way: (f"{way}Throughput", f"{way}Throughput", f"{way}Throughput") for way in ("tx", "rx")}),
+    "nic": _network("NIC"),
+    "roce": _network("ROCE"),
+    "host_disk_usage": (
+        'SELECT MAX(readRate) AS "Peak Disk Read(B/s)", MAX(writeRate) AS "Peak Disk Write(B/s)" FROM HOST_DISK_USAGE'
+    ),
+    "host_network_usage": 'SELECT MAX(speed) AS "Peak Used Speed(B/s)" FROM HOST_NETWORK_USAGE',
 }
 
 
-def available_queries(capture: Capture) -> dict[str, tuple[File, Query]]:
-    """Return the tables that a capture has only in a database."""
-    found = {}
+def tables_in_databases(capture: Capture) -> dict[str, File]:
+    """Return the tables that a capture has only in a database, each with that database."""
+    found: dict[str, File] = {}
+    wanted = {name: query for name, query in QUERIES.items() if name not in capture.files}
     for file in (*capture.of("framework_db", "msprof_db")[-1:], *capture.of("analysis_db")):
         try:
             with open_database(file.path) as database:
-                found |= {name: (file, query) for name, query in QUERIES.items() if database.has(*query.needs)}
+                found |= {name: file for name, query in wanted.items() if database.can_answer(query)}
         except PerfguardError:
             capture.notes.append(f"{file.path.name} is damaged, so no table was taken from it.")
-    return {name: query for name, query in found.items() if name not in capture.files}
+    return found

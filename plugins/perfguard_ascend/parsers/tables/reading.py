@@ -18,7 +18,7 @@ from perfguard_ascend.parsers.sheets.rows import read_records
 from perfguard_ascend.parsers.sqlite import open_database
 from perfguard_ascend.parsers.tables.communication import FLATTENERS
 from perfguard_ascend.parsers.tables.description import Table
-from perfguard_ascend.parsers.tables.queries import Query
+from perfguard_ascend.parsers.tables.queries import QUERIES
 
 SUFFIXES = {"us": "_us", "bytes": "_bytes", "GB/s": "_gb_per_s", "ratio": "_ratio"}
 _TIMESTAMP = re.compile(
@@ -59,7 +59,8 @@ def _field(table: Table, found: Heading) -> Field:
     if _TIMESTAMP.fullmatch(found.key) and found.unit in (None, "us"):
         return Field(f"{found.name}_ns", "time", found.scale)
     if found.unit:
-        return Field(found.name.removesuffix(SUFFIXES[found.unit]) + SUFFIXES[found.unit], "number", found.scale)
+        suffix = SUFFIXES[found.unit]
+        return Field(found.name + ("" if f"_{found.name}".endswith(suffix) else suffix), "number", found.scale)
     summarised = found.name in {summary.column for summary in table.metrics} or found.name == "count"
     return Field(found.name, "number" if summarised else "any")
 
@@ -74,13 +75,13 @@ def read_file(table: Table, file: File) -> Columns:
     return _tidied(table, sheet.columns)
 
 
-def read_table(table: Table, capture: Capture, query: tuple[File, Query] | None) -> Columns:
-    """Read a table from its files, or else with a query on a database."""
-    if query is None:
+def read_table(table: Table, capture: Capture, database_file: File | None = None) -> Columns:
+    """Read a table from its own files, or else from a database."""
+    if database_file is None:
         return join([read_file(table, file) for file in capture.of(table.name)])
-    path = query[0].path
-    with open_database(path) as database:
-        return _tidied(table, read_records(path, *database.records(query[1].sql), _schema(table)).columns)
+    with open_database(database_file.path) as database:
+        sheet = read_records(database.path, *database.records(QUERIES[table.name]), _schema(table))
+    return _tidied(table, sheet.columns)
 
 
 def _tidied(table: Table, columns: Columns) -> Columns:

@@ -18,14 +18,14 @@ from perfguard_ascend.parsers.sheets.reading import thread_count
 from perfguard_ascend.parsers.tables import host_events
 from perfguard_ascend.parsers.tables.catalogue import CATALOGUE, TABLES
 from perfguard_ascend.parsers.tables.description import Summary
-from perfguard_ascend.parsers.tables.queries import available_queries
+from perfguard_ascend.parsers.tables.queries import tables_in_databases
 from perfguard_ascend.parsers.tables.reading import SUFFIXES, read_table
 
 
 class Shelf:
     def __init__(self, processes: Sequence[Process]) -> None:
         self._processes = processes
-        self._queries = [available_queries(process.capture) for process in processes]
+        self._databases = [tables_in_databases(process.capture) for process in processes]
         self._read: dict[str, Columns] = {}
 
     def sources(self) -> dict[str, Callable[[], pd.DataFrame]]:
@@ -52,7 +52,7 @@ class Shelf:
         return metrics
 
     def _holders(self, name: str) -> list[int]:
-        return [i for i, p in enumerate(self._processes) if name in p.capture.files or name in self._queries[i]]
+        return [i for i, p in enumerate(self._processes) if name in p.capture.files or name in self._databases[i]]
 
     def _frame(self, name: str) -> pd.DataFrame:
         return frame(self._columns(name))
@@ -70,7 +70,7 @@ class Shelf:
             return dict(self._read[name])
         process = self._processes[index]
         try:
-            columns = read_table(TABLES[name], process.capture, self._queries[index].get(name))
+            columns = read_table(TABLES[name], process.capture, self._databases[index].get(name))
         except PerfguardError as error:
             raise PerfguardError(f"{error} To go without the {name} table, remove that file.") from None
         columns = {"rank": _ranks(columns, process), **columns}
@@ -105,11 +105,15 @@ def _summarise(summary: Summary, columns: Columns, rank: int, step_count: int) -
     values = floats(columns[summary.column])[rows]
     if not len(values := values[~np.isnan(values)]):
         return None
-    reduce = {"mean": np.mean, "max": np.max}.get(summary.how, np.sum)
-    value = float(reduce(values)) / (max(step_count, 1) if summary.how == "per_step" else 1)
-    return Metric((value,), unit_of(summary), summary.better)
+    figures = {
+        "per_step": values.sum() / max(step_count, 1),
+        "sum": values.sum(),
+        "mean": values.mean(),
+        "max": values.max(),
+    }
+    return Metric((float(figures[summary.how]),), _unit(summary), summary.better)
 
 
-def unit_of(summary: Summary) -> str:
+def _unit(summary: Summary) -> str:
     fallback = "ratio" if summary.column.endswith("_rate") else "count"
     return next((unit for unit, suffix in SUFFIXES.items() if summary.column.endswith(suffix)), fallback)

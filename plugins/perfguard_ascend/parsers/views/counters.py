@@ -67,10 +67,10 @@ def bounds(tasks: Columns) -> pd.Categorical:
     A cube or vector pipe that is nearly always busy wins over the transfers that feed it, which then are too.
     """
     size = row_count(tasks)
-    codes, busiest = np.full(size, -1, np.int8), np.zeros(size, np.float32)
+    codes, busiest = np.full(size, -1, np.int8), np.zeros(size)
     for name in sorted(tasks):
         if pipe := _BUSY.fullmatch(name):
-            ratios = tasks[name].astype(np.float32, copy=False)
+            ratios = tasks[name]
             bound = _BOUND_BY_PIPE.get(pipe[1], "memory")
             if bound in ("cube", "vector"):
                 ratios = ratios + (ratios >= _SATURATED)

@@ -88,6 +88,8 @@ def read_task_sheets(files: Sequence[File], *, detail: bool = True) -> View:
         if sheet.rounded or _lost_a_digit(sheet):
             del tasks["start_ns"]
             view.notes.append(_ROUNDED.format(file.path.name))
+        elif "start_ns" not in tasks and file.role != "op_basic_info":
+            view.notes.append(f"{file.path.name} has no start times, so device time is the sum of its durations.")
         if sheet.doubtful_line:
             view.gaps.append(
                 f"line {sheet.doubtful_line} of {file.path.name} lacks a cell, so its figures may be wrong"

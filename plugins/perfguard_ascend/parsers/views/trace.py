@@ -14,8 +14,8 @@ from perfguard import PerfguardError
 from perfguard_ascend.parsers.finding.files import File
 from perfguard_ascend.parsers.sheets.cells import Locale
 from perfguard_ascend.parsers.sheets.columns import Columns, integers, join, relabelled, row_count, text_column, wholes
-from perfguard_ascend.parsers.sheets.documents import objects_of
-from perfguard_ascend.parsers.sheets.text import EXPORT_AGAIN
+from perfguard_ascend.parsers.sheets.documents import objects_of, objects_with
+from perfguard_ascend.parsers.sheets.text import EXPORT_AGAIN, contains
 from perfguard_ascend.parsers.views.kernels import View, is_kernel
 from perfguard_ascend.parsers.views.stacks import user_line
 from perfguard_ascend.parsers.views.step_sheets import one_model
@@ -26,6 +26,7 @@ _DEVICE_LAYERS = ("Ascend Hardware", "Task Scheduler")
 _COMMUNICATION_LAYERS = ("Communication", "HCCL")
 _SPAN_PARTS = ("Computing", "Communication(Not Overlapped)", "Free")
 _PIECE_OF_COLLECTIVE = {"task type", "src rank", "notify_id"}
+_SYNC_CALL = "AscendCL@aclrtSynchronize"
 _EXACT_TIME = re.compile(r"(\d{1,16})\.(\d{3})")
 
 
@@ -99,7 +100,7 @@ class Trace:
             return "kernel" if is_kernel(str(args["Task Type"])) else None
         if name.startswith("ProfilerStep#"):
             return "step"
-        if name.startswith("AscendCL@aclrtSynchronize"):
+        if name.startswith(_SYNC_CALL):
             return "sync"
         if event.get("cat") in ("Iteration Time", "Reduce"):
             return str(event["cat"])
@@ -215,8 +216,12 @@ def read_sources(files: Sequence[File], starts: Sequence[int]) -> Any:
 
 def read_syncs(files: Sequence[File]) -> Columns | None:
     """Return the host's waits, or None for a trace without the host's calls."""
-    traces = [Trace.read(file) for file in files]
-    if not any("CANN" in trace.layers.values() for trace in traces):
+    if not any(contains(file.path, b'"AscendCL@') for file in files):
         return None
-    starts = sorted({span.start_ns for trace in traces for span in trace.spans["sync"]})
-    return {"start_ns": wholes(np.array(starts, np.int64))}
+    starts = set()
+    for file in files:
+        try:
+            starts |= {_ns(event["ts"]) for event in objects_with(file.path, b'"' + _SYNC_CALL.encode())}
+        except (ValueError, KeyError):  # Not laid out as the profiler does it, so it must be read in full.
+            starts |= {span.start_ns for span in Trace.read(file).spans["sync"]}
+    return {"start_ns": wholes(np.array(sorted(starts), np.int64))}
