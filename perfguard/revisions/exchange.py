@@ -10,8 +10,6 @@ from perfguard.model.run import Run
 
 ORDER_VARIABLE = "NPUPROF_ORDER"
 """Private: names the file that holds the Order."""
-DEVICE_VARIABLE = "NPUPROF_DEVICE"
-"""Private: the device on which pytest should measure."""
 
 
 @dataclass

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from perfguard import processes
 from perfguard.errors import PerfguardError
+from perfguard.measure.devices import DEVICE_VARIABLE
 from perfguard.model import wire
-from perfguard.revisions.exchange import DEVICE_VARIABLE, ORDER_VARIABLE, Answer, Order, Standing
+from perfguard.revisions.exchange import ORDER_VARIABLE, Answer, Order, Standing
 from perfguard.revisions.isolation import Isolation
 from perfguard.revisions.repository import Commit
 from perfguard.revisions.worktrees import worktree
@@ -54,7 +55,7 @@ class Bench:
         """Check out and build a commit, or with None the working tree."""
         folder = Path(tempfile.mkdtemp(prefix="side-", dir=self.scratch))
         tree = folder / "tree" / self.checkout.name
-        with worktree(self.checkout, commit and commit.hash, tree):
+        with worktree(self.checkout, commit.hash if commit else None, tree):
             side = Side(self, commit, tree, folder)
             if self.build:
                 side.build(self.build)

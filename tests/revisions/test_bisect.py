@@ -30,14 +30,13 @@ def test_the_first_slow_commit_is_found_past_a_broken_one(repository):
 
 
 @pytest.mark.slow
-def test_history_changes_and_bisect_name_the_same_one_of_twenty_commits(repository, pytester, monkeypatch):
-    monkeypatch.chdir(repository.path)
+def test_history_changes_and_bisect_name_the_same_one_of_twenty_commits(pytester, repository, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     commits = []
     for number in range(1, 21):
         repository.change(matmul_us=100 + number % 3 / 10, softmax_us=80 if number >= 13 else 50)
         commits.append(repository.commit(f"Change {number}"))
         arguments = ["--npuprof", "--npuprof-against=none", "-o", "pythonpath=.", repository.path]
-        monkeypatch.setattr("sys.dont_write_bytecode", True)
         assert pytester.inline_run(*arguments).ret == 0
 
     changes = run_perfguard("history", "changes")

@@ -88,9 +88,7 @@ def test_the_user_s_own_sitecustomize_still_runs(side, tmp_path, monkeypatch):
 
 
 def test_a_native_library_from_the_checkout_is_noticed(side, src_repository):
-    import _ctypes_test
-
-    library = shutil.copy(_ctypes_test.__file__, src_repository.path / "built.so")
+    library = shutil.copy(pytest.importorskip("_ctypes_test").__file__, src_repository.path / "built.so")
     assert side("copy", f"import ctypes; ctypes.CDLL({str(library)!r})")[2] == [str(library)]
 
 

@@ -128,7 +128,7 @@ def load_model(chip: str | None, table: Mapping[str, Any], root: Path) -> CostMo
 
 
 def _configured(value: object, root: Path) -> list[Calibration]:
-    paths = value if isinstance(value, list) else [value]
+    paths: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(path, str) and path.strip() for path in paths):
         raise PerfguardError(f"sim.calibration is {value!r}, but it must be a file's path, or a list of them.")
-    return [read_calibration(root / Path(path).expanduser()) for path in paths]
+    return [read_calibration(root / path) for path in paths]
