@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from perfguard.errors import PerfguardError
 from perfguard.model.events import window_positions
 from perfguard.model.marks import Marks, Window
-from perfguard.model.profile import Profile
+from perfguard.model.profile import Profile, Tables
+from perfguard.model.rank_tasks import Flags, Integers, RankTasks, as_integers, rank_slices
 from perfguard.model.run import RANGE_PREFIX, Metric
-from perfguard.model.steps import Integers, by_rank, covered_ns
+from perfguard.model.steps import covered_ns
 
+_NO_STEP = np.iinfo(np.int64).max
 _CLOCK_SLACK_NS = 200_000
 """How far a profiler's host timestamps may lie from ours, when one of our own syncs is looked for."""
 
@@ -22,13 +24,15 @@ _CLOCK_SLACK_NS = 200_000
 def cut(profile: Profile, marks: Sequence[Marks], *, shared: bool) -> Profile:
     """Return the part of a capture that the marks select. ``shared``: it holds other tests too."""
     cuts = [
-        _RankCut(profile, rank, rows, _marks_of(rank, profile, marks), shared) for rank, rows in by_rank(profile.tasks)
+        _RankCut(profile, rank, RankTasks(profile.tasks, rows), _marks_of(rank, profile, marks), shared)
+        for rank, rows in rank_slices(profile.tasks)
     ]
     tables = dict(profile.tables.sources)
     for name, select in (("syncs", _RankCut.syncs), ("allocated", _RankCut.allocated)):
         if name in tables:
             frame = profile.tables[name]
-            parts = [select(part, frame[frame["rank"] == part.rank]) for part in cuts]
+            ranks = frame["rank"].to_numpy()
+            parts = [select(part, _rows(frame, ranks == part.rank)) for part in cuts]
             if any(part is None for part in parts):
                 del tables[name]
             else:
@@ -39,14 +43,20 @@ def cut(profile: Profile, marks: Sequence[Marks], *, shared: bool) -> Profile:
         return {part.rank: {**whole.get(part.rank, {}), **part.metrics()} for part in cuts}
 
     reported = [part.reported for part in cuts if part.reported is not None]
-    return Profile.from_tasks(
-        _joined([part.tasks for part in cuts]),
-        steps=_joined(reported) if reported else None,
-        tables=tables,
-        counters=profile.counters,
-        metrics=metrics,
-        origin=profile.origin,
-    )
+    tasks = profile.tasks.copy(deep=False)
+    steps = np.concatenate([part.steps for part in cuts])
+    tasks["step"] = pd.arrays.IntegerArray(steps, steps == _NO_STEP)
+    tasks = _rows(tasks, np.concatenate([part.kept for part in cuts]))
+    steps_told = _joined(reported) if reported else None
+    return replace(profile, tasks=tasks, tables=Tables(tables), reported_steps=steps_told, table_metrics=metrics)
+
+
+def _rows(frame: pd.DataFrame, kept: Flags) -> pd.DataFrame:
+    if kept.all():
+        return frame
+    frame = frame.take(np.flatnonzero(kept))
+    frame.index = pd.RangeIndex(len(frame))
+    return frame
 
 
 def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -69,7 +79,7 @@ def _edges(windows: Sequence[Window]) -> tuple[Integers, Integers]:
     return edges[:, 0], np.maximum.accumulate(edges[:, 1])
 
 
-def _inside(times: Integers, windows: Sequence[Window]) -> NDArray[np.bool_]:
+def _inside(times: Integers, windows: Sequence[Window]) -> Flags:
     return window_positions(times, *_edges(windows)) < len(windows)
 
 
@@ -82,15 +92,16 @@ def _times(rows: pd.DataFrame) -> Integers | None:
 class _RankCut:
     """One rank's share."""
 
-    def __init__(self, profile: Profile, rank: int, tasks: pd.DataFrame, marks: Marks, shared: bool) -> None:
+    def __init__(self, profile: Profile, rank: int, tasks: RankTasks, marks: Marks, shared: bool) -> None:
         self.rank = rank
+        self.steps = as_integers(tasks.column("step"), _NO_STEP)
+        self._tasks = tasks
         self._marks = marks
         self._simulated = profile.origin.identity.simulated
-        told = profile.reported_steps
-        self.reported = None if told is None else told[told["rank"] == rank]
-        self._ids = np.sort(tasks["step"].dropna().unique().astype(np.int64))
-        kept = tasks["step"].notna().to_numpy() if marks.steps else np.ones(len(tasks), bool)
-        times = _times(tasks)
+        in_a_step = self.steps != _NO_STEP
+        self._ids = np.unique(self.steps[in_a_step])
+        kept = in_a_step if marks.steps else np.ones(len(in_a_step), bool)
+        times = tasks.starts_ns()
         # The profiler's own steps are better than ours, since they do not depend on two clocks agreeing. But they
         # may be the executions of one graph among several, and then leave some of our steps' kernels out.
         whole = times is None or not (~kept & _inside(times, marks.steps)).any()
@@ -106,11 +117,14 @@ class _RankCut:
                 self._ids = marks.first_step + np.arange(len(marks.steps))
                 positions = window_positions(times, *_edges(marks.steps))
                 kept = positions < len(marks.steps)
-                tasks = tasks.assign(step=marks.first_step + positions)
+                self.steps = marks.first_step + positions
             kept = kept & ~_inside(times, marks.excluded)
+        self.kept = kept
+        told = profile.reported_steps
         if marks.steps and (marks.excluded or not self._own_steps):
-            self.reported = self._windows()
-        self.tasks = tasks if kept.all() else tasks[kept]
+            self.reported: pd.DataFrame | None = self._windows()
+        else:
+            self.reported = None if told is None else _rows(told, told["rank"].to_numpy() == rank)
 
     def _windows(self) -> pd.DataFrame:
         starts, ends = _edges(self._marks.steps)
@@ -119,13 +133,13 @@ class _RankCut:
         times = {"step_time_us": (ends - starts - left_out) / 1e3, "start_ns": starts, "end_ns": ends}
         return pd.DataFrame({"rank": self.rank, "step": self._ids, **times})
 
-    def _in_steps(self, rows: pd.DataFrame, times: Integers, kept: NDArray[np.bool_]) -> pd.DataFrame:
+    def _in_steps(self, rows: pd.DataFrame, times: Integers, kept: Flags) -> pd.DataFrame:
         kept = kept & ~_inside(times, self._marks.excluded)
         if not self._marks.steps:
-            return rows[kept]
+            return _rows(rows, kept)
         positions = window_positions(times, *_edges(self._marks.steps))
         kept &= positions < len(self._ids)
-        return rows[kept].assign(step=self._ids[positions[kept]])
+        return _rows(rows, kept).assign(step=self._ids[positions[kept]])
 
     def syncs(self, rows: pd.DataFrame) -> pd.DataFrame | None:
         """Return the user's syncs, or None where they cannot be told from those of set-up."""
@@ -157,12 +171,11 @@ class _RankCut:
         metrics = dict(self._marks.records)
         if not self._marks.ranges:
             return metrics
-        compute = self.tasks[self.tasks["kind"] == "compute"]
-        starts = compute["start_ns"].to_numpy(dtype=np.int64)
-        ends = starts + compute["duration_ns"].to_numpy()
+        counted = self.kept & self._tasks.having("kind", "compute")
+        starts = as_integers(self._tasks.column("start_ns"))[counted]
+        ends = starts + self._tasks.durations_ns()[counted]
         size = max(len(self._ids), 1)
-        steps = compute["step"].to_numpy(dtype=np.int64, na_value=np.iinfo(np.int64).max)
-        groups = np.searchsorted(self._ids, steps)
+        groups = np.searchsorted(self._ids, self.steps[counted])
         for name, windows in self._marks.ranges.items():
             rows = _inside(starts, windows)
             values = covered_ns(starts[rows], ends[rows], groups[rows], size) / 1e3

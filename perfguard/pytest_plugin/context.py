@@ -18,7 +18,7 @@ from perfguard.measure.devices import DEVICE_VARIABLE
 from perfguard.measure.meter import Meter
 from perfguard.pytest_plugin import options
 from perfguard.pytest_plugin.marked import usage_errors
-from perfguard.pytest_plugin.off import HANDLE, OnSimulator
+from perfguard.pytest_plugin.unprofiled_simulator import UnprofiledSimulator
 from perfguard.registry import Registry
 from perfguard.settings.backend import catalogue, choose_backend
 from perfguard.settings.file import check_tables, read_settings
@@ -39,7 +39,7 @@ def begin(config: pytest.Config, namespace: argparse.Namespace) -> Context:
             if options.profiling(namespace):
                 context.prepare_early()
             elif (backend := context.registry.backends().get(context.settings.backend)) and backend.simulated:
-                config.stash[HANDLE] = OnSimulator(context.meter)
+                config.pluginmanager.register(UnprofiledSimulator(context.meter))
     return config.stash[_CONTEXT]
 
 

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import pytest
 
-from perfguard.measure.handle import AnyPath, NpuProfile, words_of
+from perfguard.measure.handle import NpuProfile
 from perfguard.pytest_plugin import options
 
-if TYPE_CHECKING:
-    from perfguard.measure.meter import Meter
-
 HANDLE = pytest.StashKey[NpuProfile]()
-"""On an item, its handle; on the configuration, the handle of every item that has none."""
 
 
 def handle_for(item: pytest.Item) -> NpuProfile:
@@ -25,7 +18,7 @@ def handle_for(item: pytest.Item) -> NpuProfile:
         return item.stash[HANDLE]
     if options.profiling(item.config.option):
         pytest.fail("npuprof: this test gets npu_profile as it runs. Mark it @pytest.mark.npu_profile.", pytrace=False)
-    return item.config.stash.get(HANDLE, None) or NpuProfile()
+    return NpuProfile()
 
 
 def serve(config: pytest.Config, marked: Sequence[pytest.Item]) -> None:
@@ -52,30 +45,3 @@ def give_attribute(item: pytest.Item) -> None:
     """Set ``self.npu_profile``: methods of a unittest.TestCase cannot take fixtures."""
     if (instance := getattr(item, "instance", None)) is not None:
         instance.npu_profile = handle_for(item)
-
-
-class OnSimulator(NpuProfile):
-    """Measures nothing, and gives a program started by ``command()`` the simulated device as well."""
-
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
-
-    def command(
-        self, argv: Sequence[AnyPath], env: Mapping[str, str] | None = None, cwd: AnyPath | None = None
-    ) -> None:
-        import subprocess
-        import tempfile
-
-        from perfguard.protocols.request import Request
-
-        meter, words = self._meter, words_of(argv)
-        with tempfile.TemporaryDirectory() as folder:
-            request = Request(Path(folder), meter.plan(meter.settings).switches, timeout_s=meter.settings.timeout)
-            try:
-                status = meter.backend.launch(request, words, {**os.environ, **(env or {})}, Path(cwd) if cwd else None)
-            except NotImplementedError as error:
-                pytest.skip(f"npuprof: {error}")
-            if request.log.exists():
-                print(request.log.read_text(errors="replace"), end="")
-        if status:
-            raise subprocess.CalledProcessError(status, words)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -46,12 +47,18 @@ def _table(path: Path) -> dict[str, Any] | None:
     try:
         raw = path.read_bytes()
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        document = tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        document = tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise UsageError(f"{path} cannot be read: {error}. Mend the file and run again.") from None
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"line (\d+)", str(error))
+        # As Python would write it, which shows a pasted no-break space or a lone carriage return.
+        shown = repr(text.split("\n")[int(number[1]) - 1][:120]) if number else "the end of the file"
+        raise UsageError(f"{path} is not valid TOML: {error}. Mend {shown}.") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
     tool = document.get("tool")
     table = tool.get("perfguard") if isinstance(tool, dict) else None
     if table is not None and not isinstance(table, dict):

@@ -73,6 +73,7 @@ def test_a_misspelt_marker_argument_is_refused_with_profiling_off_too(project):
         ("perfguard.toml", "[tolerence]\ndevice_time = '3%'", "Did you mean 'tolerance'?"),
         ("perfguard.toml", "isolate = 'yes'", "true or false"),
         ("perfguard.toml", "runs = ", "line 1"),
+        ("perfguard.toml", "steps = 2\nruns =\N{NO-BREAK SPACE}3", r"Mend 'runs =\xa03'"),
     ],
 )
 def test_a_bad_configuration_is_refused_with_its_file(project, name, text, message):
