@@ -55,7 +55,7 @@ def run_trial(registry: Registry, backend: Backend, runs: int) -> Trial:
         with registry.blame(backend):
             source = backend.self_test()
         if source is None:
-            return Trial(backend.name, "skipped", "the backend has no self-test")
+            return Trial(backend.name, "skipped", "it has no workload to try: it needs a framework, or brings none")
         with tempfile.TemporaryDirectory(prefix="npuprof_doctor_", ignore_cleanup_errors=True) as name:
             project = Path(name).resolve()
             (project / "pytest.ini").write_text("[pytest]\n", encoding="utf-8")

@@ -85,7 +85,7 @@ def is_trace(path: Path) -> bool:
     """Say whether a file begins as Kineto's traces do."""
     try:
         with _open(path) as file:
-            head = file.read(4096)
+            head = file.read(2**16)
     except _UNREADABLE:
         return False
     keys = (b'"deviceProperties"', b'"traceEvents"')
