@@ -35,11 +35,10 @@ def test_changes_names_the_slow_commit_among_twenty(project):
 
 
 def test_report_gives_again_what_the_run_reported(project):
-    project.backend = "toy-noisy"
     project.tests(WORKLOAD.format(count=1))
-    project.update("--npuprof-runs=1")
-    project.slow_down(2)
-    original = project.gate("--npuprof-runs=1", "--npuprof-report=original.md").tests["test_block[0]"]
+    project.update()
+    project.slow_down(1.23456)
+    original = project.gate("--npuprof-report=original.md").tests["test_block[0]"]
     assert original["verdict"] == "regressed"
 
     (rebuilt,) = json.loads(run_perfguard("report", "--json", "-o", "again.md").stdout)["tests"]
@@ -49,7 +48,7 @@ def test_report_gives_again_what_the_run_reported(project):
 
 
 def rounded(document):
-    return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 2))
+    return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 6))
 
 
 @pytest.mark.slow
