@@ -99,7 +99,10 @@ REGRESSIONS = [
     ),
     Edit("dropout left on", "self.down(gated)", "self.down(F.dropout(gated, 0.1))", "new operator: DropOut"),
     Edit(
-        "one collective for each value", "dist.all_reduce(report)", "[dist.all_reduce(x) for x in report]", "More collectives"
+        "one collective for each value",
+        "dist.all_reduce(report)",
+        "[dist.all_reduce(x) for x in report]",
+        "More collectives",
     ),
     Edit("leak", KEEP, "history.append(logits.detach())", "A leak"),
 ]

@@ -14,7 +14,7 @@ from perfguard_sim.lowering.call import Operand
 from perfguard_sim.timeline.machine import MACHINE, Block
 
 _CACHED_SHAPES = 1 << 14
-_PLAIN = (int, float, bool, str, type(None))
+_PLAIN = frozenset((int, float, bool, str, type(None)))
 _shapes: dict[object, tuple[Any, list[Tensor]]] = {}
 
 
@@ -54,7 +54,7 @@ class Execution:
 
     @property
     def has_values(self) -> bool:
-        return all(block.values is not None for block in self.blocks)
+        return None not in [block.values for block in self.blocks]
 
     def compute(self, function: Callable[..., Any], for_shapes: Callable[..., Any] | None = None) -> Any:
         """Return the function's result on CPU tensors, or on meta tensors where values are absent or too large."""
@@ -91,10 +91,12 @@ class Execution:
     def wrap(self, result: Any) -> Any:
         """Put a result on the device. Like torch_npu's kernels, this gives contiguous tensors."""
         if isinstance(result, Tensor):
-            for tensor, stand_in in zip(self.tensors, self.stand_ins, strict=True):
+            for position, stand_in in enumerate(self.stand_ins):
                 if stand_in is result:
-                    return tensor
-            tensor = tensors.to_device(self.name, result.contiguous().resolve_conj())
+                    return self.tensors[position]
+            if not result.is_contiguous() or result.is_conj():
+                result = result.contiguous().resolve_conj()
+            tensor = tensors.to_device(self.name, result)
             self.outputs.append(describe(tensor))
             return tensor
         if isinstance(result, list | tuple):
@@ -137,5 +139,5 @@ def tensors_in(value: Any) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
     if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in tensors_in(item)]
+        return [tensor for item in value if type(item) not in _PLAIN for tensor in tensors_in(item)]
     return []

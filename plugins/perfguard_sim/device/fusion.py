@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,15 +16,15 @@ from perfguard_sim.cost.kernel import Attention, Kernel
 from perfguard_sim.custom import Amount
 from perfguard_sim.device.execution import Execution, tensors_in
 from perfguard_sim.device.sources import source_line
-from perfguard_sim.device.tensors import describe, on_device
+from perfguard_sim.device.tensors import on_device
 from perfguard_sim.lowering.builder import Builder
-from perfguard_sim.lowering.call import Operand
+from perfguard_sim.lowering.call import Operand, operands_in
 from perfguard_sim.lowering.cube import load_matrix
 from perfguard_sim.timeline.machine import MACHINE
+from perfguard_sim.timeline.recording import Launch
 
 
-@dataclass(frozen=True)
-class Fused:
+class Fused(NamedTuple):
     """What to record for a function."""
 
     op_type: str
@@ -59,25 +58,28 @@ class Fused:
         for block, stand_in in zip(execution.blocks, execution.stand_ins, strict=True):
             if stand_in.is_meta and not stand_in.is_inference() and stand_in._version:  # It was written to.
                 block.values = None
-        inputs = tuple(map(describe, execution.tensors))
-        kernels = self._kernels(inputs, tuple(execution.outputs))
-        MACHINE.run([MACHINE.price(kernel.type, kernel) for kernel in kernels], source)
+        inputs = tuple(operands_in(execution.described))
+        MACHINE.run(_launches(self, inputs, tuple(execution.outputs), MACHINE.model), source)
         return result
-
-    def _kernels(self, inputs: tuple[Operand, ...], outputs: tuple[Operand, ...]) -> list[Kernel]:
-        builder = Builder()
-        read = tuple(load_matrix(builder, operand) if self.matrices else builder.load(operand) for operand in inputs)
-        written = tuple(output.spec for output in outputs)
-        size = sum(tensor.bytes for tensor in (*read, *written)) if self.custom and self.bytes is None else self.bytes
-        return [*builder.kernels, Kernel(self.op_type, read, written, self.flops, size, attention=self.attention)]
 
     def gradient(self) -> Fused:
         """A product's backward pass is two products."""
         flops, size = (None if amount is None else 2 * amount for amount in (self.flops, self.bytes))
         function = _gradient_of(self.function)
-        return replace(
-            self, op_type=f"{self.op_type}Grad", function=function, flops=flops, bytes=size, for_shapes=_like
+        return self._replace(
+            op_type=f"{self.op_type}Grad", function=function, flops=flops, bytes=size, for_shapes=_like
         )
+
+
+@lru_cache(maxsize=1 << 12)
+def _launches(fused: Fused, inputs: tuple[Operand, ...], outputs: tuple[Operand, ...], model: object) -> list[Launch]:
+    """``model`` is only part of the cache's key."""
+    builder = Builder()
+    read = tuple(load_matrix(builder, operand) if fused.matrices else builder.load(operand) for operand in inputs)
+    written = tuple(output.spec for output in outputs)
+    size = sum(tensor.bytes for tensor in (*read, *written)) if fused.custom and fused.bytes is None else fused.bytes
+    kernel = Kernel(fused.op_type, read, written, fused.flops, size, attention=fused.attention)
+    return [MACHINE.price(each.type, each) for each in (*builder.kernels, kernel)]
 
 
 class _Differentiable(torch.autograd.Function):

@@ -19,6 +19,7 @@ def register_shims() -> None:
     _allow_pinning()
     _allow_storages()
     _print_from_the_host()
+    _refuse_inductor()
     register_composite("_thnn_fused_lstm_cell", _lstm_cell)
     register_composite("_thnn_fused_gru_cell", _gru_cell)
     torch.backends.mha.set_fastpath_enabled(False)  # It is one operator that hides a whole transformer layer.
@@ -84,6 +85,20 @@ def _print_from_the_host() -> None:
     """torch formats a tensor with dozens of small operators. torch_npu copies it to the CPU first."""
     format_tensor = TORCH._tensor_str._tensor_str
     TORCH._tensor_str._tensor_str = lambda self, indent: format_tensor(self.cpu() if on_device(self) else self, indent)
+
+
+def _refuse_inductor() -> None:
+    compile_graph = TORCH._TorchCompileInductorWrapper.__call__
+
+    def call(wrapper: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        if any(isinstance(value, Tensor) and value.device.type == "npu" for value in inputs):
+            raise NotImplementedError(
+                "perfguard's simulator does not support torch.compile for the NPU. To measure the code as it is, "
+                "set TORCHDYNAMO_DISABLE=1."
+            )
+        return compile_graph(wrapper, graph, inputs, **options)
+
+    TORCH._TorchCompileInductorWrapper.__call__ = call
 
 
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:

@@ -64,7 +64,7 @@ def _constructor(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
     def make(*args: Any, device: object = None) -> torch.Tensor:
         if all(isinstance(size, int) for size in args):
             return torch.empty(args or (0,), dtype=dtype, device="npu")
-        return torch.tensor(*args, dtype=dtype, device="npu")
+        return torch.tensor(args[0], dtype=dtype, device="npu")
 
     return make
 

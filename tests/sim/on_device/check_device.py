@@ -160,5 +160,7 @@ def test_what_is_not_supported_is_named():
         import torch_npu.optim as _  # noqa: F401
     with pytest.raises(NotImplementedError, match="npu_incre_flash_attention with block_table"):
         torch_npu.npu_incre_flash_attention(x, x, x, input_layout="BNSD", block_table=x)
+    with pytest.raises(RuntimeError, match=r"does not support torch\.compile"):
+        torch.compile(lambda x: x + 1)(x)
     with pytest.raises(NotImplementedError, match="aten::batch_norm_stats"):
         torch.batch_norm_stats(x, 1e-5)

@@ -155,6 +155,8 @@ def test_a_custom_operator_is_priced_by_its_flops_and_bytes(tasks, npu_profile):
 @measured
 def test_a_registered_operator_can_be_given_a_cost(tasks):
     torch.library.define("mine::double_it", "(Tensor x) -> Tensor")
-    torch.library.impl("mine::double_it", "npu")(perfguard_sim.custom_operator("DoubleIt")(lambda x: x + x))
+    torch.library.impl("mine::double_it", "CompositeImplicitAutograd")(
+        perfguard_sim.custom_operator("DoubleIt")(lambda x: x + x)
+    )
     x = torch.ones(4).npu()
     assert tasks(lambda: torch.ops.mine.double_it(x))["type"].tolist() == ["DoubleIt"]
