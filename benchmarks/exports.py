@@ -12,6 +12,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,16 +20,29 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.standins import installed_cann
 
-BACKENDS = ("msprof", "msprof-dynamic", "pyacl")
-SAMPLE = 10
+IN_PROCESS = 'npu_profile(device.launch, "MatMul", 100 + size)'
+AS_PROGRAM = 'npu_profile.command([sys.executable, "-S", "kernel.py"])'
+ROUNDS = {
+    "`msprof`": ("msprof", IN_PROCESS),
+    "`msprof`, each test a program": ("msprof", AS_PROGRAM),
+    "`msprof-dynamic`": ("msprof-dynamic", IN_PROCESS),
+    "`pyacl`": ("pyacl", IN_PROCESS),
+}
+SAMPLE = 5
 TESTS = """
+import sys
 import pytest
 from standin import device
 
 @pytest.mark.npu_profile(budget={{"device_time": "1s"}})
 @pytest.mark.parametrize("size", range({count}))
-def test_kernel(size):
-    device.launch("MatMul", 100 + size)
+def test_kernel(npu_profile, size):
+    {body}
+"""
+PROGRAM = """
+from standin import device
+device.launch("MatMul", 100)
+device.runtime.synchronize()
 """
 
 
@@ -41,12 +55,12 @@ def covered_s(intervals):
     return total
 
 
-def run_round(cann, backend, count):
+def run_round(cann, backend, body, count):
     """Return the number of exports, the seconds spent on them, and the seconds of the whole run."""
-    project = cann.folder / backend
-    project.mkdir()
+    project = Path(tempfile.mkdtemp(prefix=f"{backend}_", dir=cann.folder))
+    (project / "kernel.py").write_text(PROGRAM)
     (project / "pytest.ini").write_text("[pytest]\n")
-    (project / "test_kernels.py").write_text(TESTS.format(count=count))
+    (project / "test_kernels.py").write_text(TESTS.format(count=count, body=body))
     options = [f"--npuprof-backend={backend}", "--npuprof-against=none", "--npuprof-runs=1", "--npuprof-keep=all"]
     argv = [sys.executable, "-m", "pytest", "-q", "--npuprof", "--npuprof-report=report.json", *options]
     before, began = len(cann.calls("exported")), time.monotonic()
@@ -61,7 +75,7 @@ def run_round(cann, backend, count):
 
 def one_at_a_time_s(cann):
     """Return the seconds that an export takes by itself, over a sample of the captures that pyacl kept."""
-    captures = sorted((cann.folder / "pyacl").rglob("PROF_*"))[:SAMPLE]
+    captures = sorted(cann.folder.glob("pyacl_*/**/PROF_*"))[:SAMPLE]
     began = time.monotonic()
     for capture in captures:
         argv = [cann.msprof, "--export=on", f"--output={capture}"]
@@ -78,9 +92,9 @@ def main():
     print("| Backend | Exports | Time on exports | Whole round |\n| --- | --- | --- | --- |")
     with installed_cann() as cann:
         cann.configure(export_s=arguments.export_s)
-        for backend in BACKENDS:
-            count, exports_s, whole_s = run_round(cann, backend, arguments.tests)
-            print(f"| `{backend}` | {count} | {exports_s:.1f} s | {whole_s:.1f} s |", flush=True)
+        for title, (backend, body) in ROUNDS.items():
+            count, exports_s, whole_s = run_round(cann, backend, body, arguments.tests)
+            print(f"| {title} | {count} | {exports_s:.1f} s | {whole_s:.1f} s |", flush=True)
         serial_s = one_at_a_time_s(cann) * arguments.tests
         print(f"| one at a time, scaled from {SAMPLE} | {arguments.tests} | {serial_s:.1f} s | |")
 

@@ -94,6 +94,7 @@ def test_each_fault_is_an_error_with_the_collectors_words_and_the_versions(proje
 
 
 def test_a_failed_first_export_is_made_again_and_a_lost_timeline_costs_nothing(project, cann):
+    cann.configure(without=["python-path"])  # So that the export after a launch cannot be put off.
     outcome = meet(project, cann, "msprof", ["first-export", "timeline"], AS_PROGRAM)
     assert list(outcome.verdicts.values()) == ["passed"] * 3, outcome.output
     assert sum("--export=on" in call for call in cann.calls()) == 1

@@ -30,7 +30,7 @@ def test_tests_with_equal_switches_share_a_launch_and_keep_their_own_outcomes(pr
     times = [outcome.device_time_us(f"test_add[{ms}]")[0] for ms in (1, 2)]
     assert times == pytest.approx([1000, 2000], rel=0.01)
     assert "only under msprof" in outcome.output
-    assert len(launches(cann)) == 1
+    assert len(launches(cann)) == len(cann.calls("exported")) == 1
 
 
 @pytest.mark.parametrize("release", ["2023", "9.0"])
@@ -71,7 +71,8 @@ def test_a_program_gets_its_arguments_and_its_exit_is_not_hidden(project, cann, 
         assert (outcome.verdicts[name], words in outcome.said(name)) == ("error", True), outcome.output
 
 
-def test_a_project_in_a_folder_that_msprof_would_refuse(project, cann):
+def test_a_folder_that_msprof_would_refuse_and_a_python_for_its_parser(project, cann):
+    project.configure(f'[msprof]\npython-path = "{sys.executable}"')
     project.tests("""
         @pytest.mark.npu_profile
         def test_add():
@@ -79,6 +80,8 @@ def test_a_project_in_a_folder_that_msprof_would_refuse(project, cann):
     """)
     outcome = project.measure("msprof", "--npuprof-dir=Ann's & 100% $mine")
     assert outcome.verdicts == {"test_add": "passed"}, outcome.output
+    [export] = [call for call in cann.calls() if "--export=on" in call]
+    assert f"--python-path={sys.executable}" in export
 
 
 def collect(*arguments):

@@ -18,6 +18,7 @@ from support.collecting import prepared
         ("msprof", {"release": "2023"}, "type=db", "has no --type"),
         ("msprof", {"rc": True}, "host-sys=cpu", "has no --host-sys"),
         ("msprof", {}, "host-sys=cpu+numa", "does not take numa"),
+        ("msprof", {}, "aic-freq=5,aic-mode=task-based", "sample-based"),
         ("msprof", {}, "with-stack", "torch-npu"),
         ("msprof", {}, "acl-json=a.json", "pyacl"),
         ("msprof", {}, "sys-profiling", "PCIe card"),

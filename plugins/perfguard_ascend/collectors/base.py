@@ -74,6 +74,8 @@ class CannBackend(AscendBackend):
             return "only the torch-npu and mindspore backends see the framework"
         if name == "aicore-shape" and task_level(switches) != "l0":
             return "it applies at task-time=l0 alone, as the higher levels have shapes"
+        if name == "aic-freq" and switches.get("aic-mode") != "sample-based":
+            return "it needs aic-mode=sample-based"
         if name == "host-sys-usage-freq" and not is_on(switches, "host-sys-usage"):
             return "it needs host-sys-usage"
         if name == "host-sys":

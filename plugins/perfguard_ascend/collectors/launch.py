@@ -30,7 +30,7 @@ _WITHOUT_A_PROGRAM = {
     *("aic-metrics", "aic-mode", "aic-freq", "instr-profiling-freq", "sys-period", "sys-devices", "storage-limit"),
 }
 _ON_DEVICE_CPUS = ("sys-cpu-profiling", "sys-profiling", "sys-pid-profiling")
-_VIRTUAL_DEVICE = 254
+_VIRTUAL_DEVICE, _REFUSED = 254, 255
 
 
 class MsprofBackend(MsprofCommandBackend):
@@ -71,13 +71,15 @@ class MsprofBackend(MsprofCommandBackend):
     def _run_program(self, request: Request, argv: Sequence[str], env: Mapping[str, str], cwd: Path | None) -> int:
         # msprof drops empty arguments, splits at spaces and resolves a venv's python, so it is given a script.
         with tempfile.TemporaryDirectory(dir=request.folder) as scratch, request.log.open("ab") as log:
-            script, order, outcome = (Path(scratch, name) for name in ("run.sh", "order.json", "outcome.json"))
+            order, outcome = Path(scratch, "order.json"), Path(scratch, "outcome.json")
             order.write_text(json.dumps({"argv": list(argv), "cwd": cwd and str(cwd)}), encoding="utf-8")
             relay = [sys.executable, "-I", "-S", str(_RELAY), str(order), str(outcome)]
-            script.write_text(f"#!/bin/sh\nexec {shlex.join(relay)}\n", encoding="utf-8")
-            script.chmod(0o750)
-            program = f"--application={script}" if self.msprof.has("application") else str(script)
-            command = self.msprof.command(request.folder, [*self.msprof.flags(request.switches, self.chip), program])
+            script = _script(Path(scratch, "run.sh"), f"exec {shlex.join(relay)}")
+            program = f"--application={script}" if self.msprof.has("application") else script
+            # It has no switch against exporting at once. With an idle parser that can wait, and run beside others.
+            idle_parser = _script(Path(scratch, "python3"), "exit 0")
+            flags = self.msprof.flags(request.switches, self.chip)
+            command = self.msprof.command(request.folder, [*flags, program], python=idle_parser)
             environment = without_profilers(self.on_locked_devices(request, env))
             own_status = run_logged(request, command, environment, None, log.fileno())
             status = json.loads(outcome.read_text(encoding="utf-8")) if outcome.exists() else None
@@ -88,8 +90,8 @@ class MsprofBackend(MsprofCommandBackend):
                 f"msprof {how_it_ended(own_status)} without running the program to its end. Check its last lines, and "
                 f"that programs may be run from {request.folder.parent} (--npuprof-dir moves it)."
             )
-        # Having no data is its own error later on, which a failed program explains better.
-        if own_status and not status and (own_status != 255 or folder.captures(request.folder)):
+        # Whether msprof's refusal cost any data is found out at the export.
+        if own_status not in (0, _REFUSED) and not status:
             raise PerfguardError(f"msprof {how_it_ended(own_status)} after the program had succeeded. Run it again.")
         return int(status)
 
@@ -118,3 +120,9 @@ class MsprofBackend(MsprofCommandBackend):
                     f"On the {self.chip}, {wanted[0]} cannot cover both devices of a pair (0 and 1, 2 and 3). "
                     "Name one of each pair in sys-devices."
                 )
+
+
+def _script(path: Path, line: str) -> str:
+    path.write_text(f"#!/bin/sh\n{line}\n", encoding="utf-8")
+    path.chmod(0o750)
+    return str(path)

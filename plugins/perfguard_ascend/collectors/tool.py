@@ -65,9 +65,10 @@ class Msprof:
             for name, value in sorted(spelt.items())
         ]
 
-    def command(self, output: Path, arguments: Sequence[str]) -> list[str]:
-        python = [f"--python-path={self.python}"] if self.python and self.has("python-path") else []
-        return [str(self.path), f"--output={output}", *python, *arguments]
+    def command(self, output: Path, arguments: Sequence[str], python: str | None = None) -> list[str]:
+        python = python or self.python
+        parser = [f"--python-path={python}"] if python and self.has("python-path") else []
+        return [str(self.path), f"--output={output}", *parser, *arguments]
 
     def run(self, request: Request, output: Path, *arguments: str) -> tuple[int, str]:
         """Run msprof without a program. Returns its exit status and what it printed, which is logged too."""

@@ -12,6 +12,7 @@ DEFAULTS = {
     "chip": "910B2",
     "devices": 1,
     "rc": False,  # An Ascend RC board, which collects and cannot export.
+    "without": [],  # Options that this msprof lacks.
     "export_s": 0,
     "processes": [],  # Other users, as [device, pid, name].
     "connections": 128,  # That a target accepts before it removes its socket.

@@ -1,6 +1,7 @@
 """msprof's export and query. Older stacks export one iteration of one graph model: by default, the cold one."""
 
 import json
+import subprocess
 import time
 from pathlib import Path
 
@@ -15,8 +16,11 @@ def automatically(captures, options):
         print("[WARNING] Not in host side, analysis is not supported")
         return 0
     for capture in captures:
-        _export(capture, {"type": options.get("type", "text")}, first=True)
-        _query(capture)
+        if _is_python(options.get("python-path")):
+            _export(capture, {"type": options.get("type", "text")}, first=True)
+            _query(capture)
+        else:
+            print(f"[INFO] Start export data in {capture.name}.\n[INFO] Export all data in {capture.name} done.")
     print("[INFO] Profiling finished.")
     if captures:
         print(f"[INFO] Process profiling data complete. Data is saved in {captures[-1]}")
@@ -38,6 +42,11 @@ def by_hand(options):
             _query(capture)
     print("[INFO] Profiling finished.")
     return 0
+
+
+def _is_python(program):
+    """The parser is a script. msprof starts it with whatever it is given, and asks only for the exit status."""
+    return not program or bool(subprocess.check_output([program, "-Sc", "print()"]))
 
 
 def _events(capture):

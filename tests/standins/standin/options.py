@@ -74,7 +74,7 @@ def accepted():
             table.update({name: _FLAG, frequency: range(1, most + 1)})
     for release, added in _ADDED.items():
         table.update(added if config.since(release) else {})
-    return table
+    return {name: takes for name, takes in table.items() if name not in config.get("without")}
 
 
 def usage():

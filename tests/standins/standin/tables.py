@@ -57,7 +57,9 @@ def _tables(events, options, only):
     sampled = options.get("sys-hardware-mem") == "on" or "sys-hardware-mem-freq" in options
     return {
         "op_summary": [_kernel(number, kernel, options, only) for number, kernel in enumerate(kernels)],
-        "api_statistic": [] if kernels else [{"Level": "acl", "API Name": "aclrtSetDevice", "Time(us)": 9, "Count": 1}],
+        "api_statistic": []
+        if kernels or options.get("task-time") == "off"
+        else [{"Level": "acl", "API Name": "aclrtSetDevice", "Time(us)": 9, "Count": 1}],
         "step_trace": list(_steps(events)),
         "msprof_tx": [_range(event) for event in events if event["kind"] == "range"],
         "hbm": [{"Metric": "Average", "Read(MB/s)": 812.5, "Write(MB/s)": 96.25}] if sampled else [],
