@@ -40,7 +40,8 @@ def defect(runs: Sequence[Run], side: str) -> str | None:
         idle = [str(rank) for rank, figures in run.ranks.items() if not figures.operators]
         if len(idle) == len(run.ranks):
             return f"{which} has no kernels. Check that the workload runs on the device while it is profiled."
-        if idle or len(run.ranks) < run.identity.ranks:
+        # One simulated process may stand for a whole world of ranks.
+        if idle or (len(run.ranks) < run.identity.ranks and not run.identity.simulated):
             lacking = f"rank {listing(idle)}" if idle else f"{run.identity.ranks - len(run.ranks)} of its ranks"
             return f"{which} has no kernels on {lacking}. Measure it again."
         metrics = [(name, metric) for rank in run.ranks.values() for name, metric in rank.metrics.items()]

@@ -80,7 +80,7 @@ class Diagnosis:
 
     @cached_property
     def _lost_fusions(self) -> list[str]:
-        """Describe each fused type with fewer calls, unless other fused operators took its place."""
+        """Describe each fused type with fewer calls, if more kernels took its place and they are not fused."""
         calls: dict[str, list[float]] = {}
         for pair in self._pair.operators:
             if family(pair.operator.label) == "fused":
@@ -88,7 +88,8 @@ class Diagnosis:
                 sums[0] += pair.before.calls if pair.before else 0
                 sums[1] += pair.after.calls if pair.after else 0
         shrunk = {operator.operator.label for operator in self._shrunk}
-        if sum(after - before for before, after in calls.values()) >= 0:
+        more_kernels = sum(operator.added_calls for operator in self._pair.operators) > 0
+        if not more_kernels or sum(after - before for before, after in calls.values()) >= 0:
             return []
         return [
             f"{label} went from {count(before, 'call')}{self._per} to {count(after) if after else 'none'}"

@@ -16,7 +16,8 @@ _FAMILIES: dict[Family, re.Pattern[str]] = {
     ),
     "fused": re.compile(
         r"Flash_?Attention|Fused|Fusion|PagedAttention|RmsNorm|LayerNorm|SwiGlu|GeGlu|RotaryMul|RotaryPos"
-        r"|ScaledMaskedSoftmax|MatmulAllReduce|AllGatherMatmul|scaled_dot_product|layer_norm|rms_norm|aten::addmm",
+        r"|ScaledMaskedSoftmax|MatmulAllReduce|AllGatherMatmul|Foreach|ApplyAdam"
+        r"|scaled_dot_product|layer_norm|rms_norm|aten::addmm",
         re.IGNORECASE,
     ),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
@@ -18,6 +19,8 @@ from perfguard.registry import Registry
 
 _NO_LIMITS = Policy()
 _GROSS = 5
+_LEADING = {"device_time": 0, "sync_count": 1}
+"""These come first, since they explain a longer step and it does not explain them."""
 _FINDING_VERDICTS = ("error", "regressed", "inconclusive", "improved")
 
 
@@ -102,12 +105,14 @@ def _stated(found: Finding) -> str:
     return found.message or f"The rule {found.rule!r} finds {found.metric} {found.verdict}."
 
 
-def _severity(found: Finding) -> tuple[bool, bool, float]:
-    """Order findings: totals before operators, times first and by the time added, the rest by their change."""
+def _severity(found: Finding) -> tuple[bool, int, float]:
+    """Order findings: totals before operators, then times by the time added, then the rest by their change."""
     if found.unit == "us" and found.current is not None:
         reference_us = found.limit if found.rule == "budget" else found.baseline
-        return found.operator is not None, False, -abs(found.current - (reference_us or 0))
-    return found.operator is not None, True, -abs(float("inf") if found.change is None else found.change)
+        group, size = len(_LEADING), found.current - (reference_us or 0)
+    else:
+        group, size = len(_LEADING) + 1, math.inf if found.change is None else found.change
+    return found.operator is not None, _LEADING.get(found.metric, group), -abs(size)
 
 
 def _verdict(

@@ -84,7 +84,7 @@ class Side:
 
 @dataclass(frozen=True)
 class OperatorPair:
-    """One compute operator, before and after. It is None on a side that lacks it."""
+    """One operator, before and after. It is None on a side that lacks it."""
 
     key: str
     before: Operator | None
@@ -124,10 +124,17 @@ class RankPair:
     @cached_property
     def operators(self) -> list[OperatorPair]:
         """The compute operators of either side, most time added first."""
+        return self._paired(communication=False)
+
+    @cached_property
+    def collectives(self) -> list[OperatorPair]:
+        return self._paired(communication=True)
+
+    def _paired(self, *, communication: bool) -> list[OperatorPair]:
         old, new = self.before.operators, self.after.operators
-        pairs = [OperatorPair.of(key, old.get(key), new.get(key)) for key in {**old, **new}]
-        computing = [pair for pair in pairs if not pair.operator.communication]
-        return sorted(computing, key=lambda pair: (-pair.added_us, pair.key))
+        keys = [key for key, operator in (old | new).items() if operator.communication == communication]
+        pairs = [OperatorPair.of(key, old.get(key), new.get(key)) for key in keys]
+        return sorted(pairs, key=lambda pair: (-pair.added_us, pair.key))
 
     @cached_property
     def compute_us(self) -> float:

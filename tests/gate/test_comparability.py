@@ -63,6 +63,12 @@ def test_incomparable_names_the_field_that_differs(gate, new, field):
     assert f"{field} is " in comparison.reason
 
 
+def test_only_a_simulated_process_may_stand_for_several_ranks(gate):
+    real, simulated = (replace(WHOLE, identity=replace(identity, ranks=8)) for identity in (HARDWARE, SIMULATED))
+    assert "no kernels on 7 of its ranks" in gate(real, real).reason
+    assert gate(simulated, simulated).verdict == "passed"
+
+
 def test_limits_still_apply_to_an_incomparable_test(gate):
     assert gate(WHOLE, on("310P"), forbid=["MatMul"]).verdict == "regressed"
 

@@ -94,6 +94,31 @@ def test_host_bound(causes):
     }
 
 
+def test_idle_time_that_came_with_more_launches_is_not_called_host_bound(gate):
+    old, new = (
+        run(MATMUL, step_time=1100, free_time=100),
+        run(MATMUL, op("Cast", 50, calls=2), step_time=1350, free_time=300),
+    )
+    first, second, *_ = gate(old, new, deterministic=True).findings
+    assert (first.metric, second.metric, second.causes) == ("device_time", "step_time", ())
+    assert first.causes[0].startswith("A new data type conversion")
+
+
+def test_memory_that_rises_in_every_step(causes):
+    old = run(MATMUL, peak_memory=2**20)
+    leaking = run(MATMUL, peak_memory=[2**20 * step for step in range(1, 11)])
+    assert causes(old, leaking) == {"peak_memory": "A leak: the peak rose in every step, by 1 MiB on average."}
+    assert causes(old, run(MATMUL, peak_memory=2**22)) == {"peak_memory": ""}
+
+
+def test_more_collectives_point_to_their_line(gate):
+    def job(lines):
+        return run(MATMUL, op("allReduce", 50, calls=sum(lines.values()), sources=lines, communication=True))
+
+    (finding,) = gate(job({"model.py:20": 4}), job({"model.py:20": 4, "model.py:30": 1}), deterministic=True).findings
+    assert finding.source == "model.py:30"
+
+
 def test_a_slow_rank_is_named_by_those_that_wait_for_it(gate):
     def job(*compute_us):
         step_us = max(compute_us) + 100
@@ -152,6 +177,7 @@ def test_a_line_is_not_blamed_for_having_moved(gate, before, after, blamed):
         ("Conv2DTranspose", None),
         ("aten::_scaled_dot_product_flash_attention_for_cpu", "fused"),
         ("AddRmsNorm", "fused"),
+        ("ForeachMulScalar", "fused"),
         ("MatMulV2", None),
     ],
 )
