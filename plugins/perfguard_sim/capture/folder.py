@@ -92,7 +92,7 @@ def label(recording: Recording, switches: Mapping[str, str]) -> dict[str, object
         "backend": made.backend,
         "chip": made.chip,
         "simulated": True,
-        "ranks": 1 if MACHINE.mirrored else recording.world_size,
+        "ranks": recording.world_size,
         "mirrored": MACHINE.mirrored,
         "settings": made.settings,
         "notes": _notes(recording),
