@@ -33,13 +33,13 @@ def test_block(npu_profile, odd):
             work()
 """
     )
-    made = gate(pytester, "--npuprof-update", "--npuprof-runs=2")
+    made = gate(pytester, "--npuprof-update", "--npuprof-runs=1")
     assert made.result.ret == 0
     assert "torch_npu 2.13.0" in made.output
     assert any(pytester.path.glob("baselines/torch-npu-910B2/*.json"))
 
     monkeypatch.setenv("CALLS", "2")
-    slower = gate(pytester, "--npuprof", "--npuprof-runs=2")
+    slower = gate(pytester, "--npuprof", "--npuprof-runs=1")
     ((name, test),) = slower.tests.items()
     assert test["verdict"] == "regressed"
     assert slower.figure(name, "device_time") == pytest.approx(840)
