@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from perfguard import PerfguardError, Request
-from perfguard_ascend.frameworks.monitors import shared_memory, window
+from perfguard_ascend.frameworks.monitors import config_file, shared_memory, window
 from perfguard_ascend.frameworks.monitors.dialects import MindSporeDialect, TorchNpuDialect
 
 WISHES = {"profiler_level": "Level1", "aic_metrics": "MemoryUB", "with_stack": True}
@@ -142,15 +142,29 @@ def test_stale_shared_memory_is_reported_and_never_deleted(job):
     assert job.config == TORCH
 
 
-def test_mindspore_keeps_only_the_ranks_chosen(job, monkeypatch):
+def test_a_monitor_that_watches_another_folder_is_found_out_early(job):
+    job.file.write_text("{}")
+    if not config_file.write_config(job.file.parent, {}):
+        pytest.skip("this file system keeps no access times")
+    with mapped(job.root / "shm/DynamicProfileShm2026010101"), pytest.raises(PerfguardError, match="same hour"):
+        job.window(MINDSPORE, start_step=10, timeout_s=0.2).start()
+
+
+def test_without_access_times_a_live_monitor_is_given_one_poll(job, monkeypatch):
+    write = config_file.write_config
+    monkeypatch.setattr(config_file, "write_config", lambda *arguments: write(*arguments) and False)
     monkeypatch.setattr(MindSporeDialect, "poll_s", 0.01)
-    opened = job.window({**MINDSPORE, "start_step": 2, "stop_step": 3}, ranks=[1], start_step=10)
     with mapped(job.root / "shm/DynamicProfileShm2026010101"):
-        opened.start()
-        chosen = ("start_step", "stop_step", "prof_path", "profiler_level", "aic_metrics", "mine")
-        assert [job.config[key] for key in chosen] == [10, 13, str(job.capture), "Level1", "MemoryUB", [1]]
-        written = [job.write(f"rank{rank}_start10_stop13/h_ascend_ms", rank) for rank in (0, 1)]
-        opened.stop()
+        job.window(MINDSPORE, start_step=10).start()
+    assert job.config["start_step"] == 10
+
+
+def test_mindspore_keeps_only_the_ranks_chosen(job):
+    opened = job.started({**MINDSPORE, "start_step": 2, "stop_step": 3}, ranks=[1], start_step=10)
+    chosen = ("start_step", "stop_step", "prof_path", "profiler_level", "aic_metrics", "mine")
+    assert [job.config[key] for key in chosen] == [10, 13, str(job.capture), "Level1", "MemoryUB", [1]]
+    written = [job.write(f"rank{rank}_start10_stop13/h_ascend_ms", rank) for rank in (0, 1)]
+    opened.stop()
     assert job.labels == [(written[1], 4, [])]
     assert not written[0].exists()
     assert job.config == MINDSPORE

@@ -10,7 +10,9 @@ from mindspore.profiler import DynamicProfilerMonitor
 
 monitor = DynamicProfilerMonitor(cfg_path=sys.argv[1], poll_interval=1)
 a = mindspore.Tensor(numpy.ones((384, 384), numpy.float32))
-for step in range(1, 10**6):
+for step in range(1, 10**4):
+    if os.path.exists("stop"):
+        break
     pathlib.Path("step.new").write_text(str(step))
     os.replace("step.new", "ready")
     context = types.SimpleNamespace(original_args=lambda: types.SimpleNamespace(cur_step_num=step))
@@ -37,7 +39,7 @@ def test_a_running_job_is_gated_and_keeps_the_users_keys(pytester):
     )
     file = pytester.mkdir("watched") / "profiler_config.json"
     file.write_text(json.dumps(own := {"start_step": -1, "stop_step": -1, "mine": "kept", "with_stack": True}))
-    options = ("--npuprof", "--npuprof-backend=mindspore")
+    options = ("--npuprof", "--npuprof-backend=mindspore", "--npuprof-timeout=60")
     with running(pytester.makepyfile(job=JOB), file.parent, "step", OMP_NUM_THREADS="1"):
         assert gate(pytester, *options, "--npuprof-update", "--npuprof-runs=2").result.ret == 0
         (pytester.path / "slower").touch()
@@ -50,7 +52,7 @@ def test_a_running_job_is_gated_and_keeps_the_users_keys(pytester):
 def test_the_command_attaches_to_a_monitor_that_is_a_callback(pytester, cli):
     watched = pytester.path / "watched"
     with running(pytester.makepyfile(job=JOB), watched, "callback"):
-        attach = ("attach", "--config-dir", watched, "--backend=mindspore", "--steps=3", "--json")
+        attach = ("attach", "--config-dir", watched, "--backend=mindspore", "--steps=3", "--timeout=60", "--json")
         unguided = cli(*attach)
         shown = cli(*attach, "--start-step", int((pytester.path / "ready").read_text()) + 2 * AHEAD)
     assert unguided.exit_code != 0

@@ -12,7 +12,7 @@ import pathlib, time, torch, torch_npu
 from torch_npu.profiler import dynamic_profile
 
 pathlib.Path("ready").touch()
-while True:
+while not pathlib.Path("stop").exists():
     a = torch.ones(200, 200).npu()
     for _ in range(2 if pathlib.Path("slower").exists() else 1):
         a @ a

@@ -55,7 +55,7 @@ def kept(pytester, test, pattern="*"):
 
 @contextmanager
 def running(script, *arguments, **environment):
-    """Run a job, from when it has written the file ``ready`` until it is interrupted."""
+    """Run a job, from when it has written the file ``ready`` until it sees the file ``stop``."""
     ready = script.with_name("ready")
     ready.unlink(missing_ok=True)
     argv = [sys.executable, script, *map(str, arguments)]
@@ -68,7 +68,7 @@ def running(script, *arguments, **environment):
                 time.sleep(0.05)
             yield job
         finally:
-            job.send_signal(signal.SIGINT)  # So that it removes its shared memory.
+            script.with_name("stop").touch()  # Only a job that ends by itself removes its shared memory.
             try:
                 job.wait(20)
             except subprocess.TimeoutExpired:

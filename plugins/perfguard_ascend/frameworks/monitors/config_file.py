@@ -15,6 +15,7 @@ from typing import Any
 from perfguard import PerfguardError
 
 NAME = "profiler_config.json"
+_UNREAD_S = 0
 
 
 def read_config(folder: Path, how_to_start: str) -> dict[str, Any]:
@@ -32,8 +33,8 @@ def read_config(folder: Path, how_to_start: str) -> dict[str, Any]:
     return config
 
 
-def write_config(folder: Path, config: dict[str, Any]) -> None:
-    """Replace the file in one step, so that the job never reads half of it.
+def write_config(folder: Path, config: dict[str, Any]) -> bool:
+    """Replace the file in one step, so that the job never reads half of it. Returns whether ``was_read`` can tell.
 
     torch_npu obeys only a time that is later, in whole seconds, than both the last one and the job's start.
     """
@@ -48,12 +49,24 @@ def write_config(folder: Path, config: dict[str, Any]) -> None:
                 with suppress(PermissionError):
                     os.fchown(descriptor, before.st_uid, before.st_gid)
             changed_s = int(max(time.time(), before.st_mtime)) + 1
-            os.utime(draft, (changed_s, changed_s))
+            os.utime(draft, (_UNREAD_S, changed_s))
+            Path(draft).read_bytes()
+            notes_reads = Path(draft).stat().st_atime != _UNREAD_S
+            os.utime(draft, (_UNREAD_S, changed_s))
             Path(draft).replace(file)
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise PerfguardError(f"Cannot write {file}: {error.strerror}. Attach as the job's user.") from None
+    return notes_reads
+
+
+def was_read(folder: Path) -> bool:
+    """Say whether anyone has read the file since it was written, by its access time."""
+    try:
+        return (folder / NAME).stat().st_atime != _UNREAD_S
+    except OSError:
+        return False
 
 
 @contextmanager

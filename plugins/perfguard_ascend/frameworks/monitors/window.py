@@ -61,10 +61,10 @@ class Window(Collector):
             refuse_foreign(original, self._dialect, self._folder / config_file.NAME)
             self._asked = self._dialect.ask(original, self._order)
             self._earlier, self._log_sizes = set(self._captures()), self._logs()
-            config_file.write_config(self._folder, self._asked)
+            notes_reads = config_file.write_config(self._folder, self._asked)
             borrowed.callback(self._give_back, original)
             self._deadline = time.monotonic() + self._request.timeout_s
-            self._await_reading()
+            self._await_reading(notes_reads=notes_reads)
             self._borrowed = borrowed.pop_all()
 
     def stop(self) -> None:
@@ -84,13 +84,16 @@ class Window(Collector):
                     self._folder, self._dialect.give_back(original, self._asked, recording=recording)
                 )
 
-    def _await_reading(self) -> None:
+    def _await_reading(self, *, notes_reads: bool) -> None:
+        """torch_npu logs that it has read the file. MindSpore does not, and the file system may not note it either."""
         began = time.monotonic()
         patience_s = min(_LONGEST_POLL_S, self._request.timeout_s)
         while not self._captures() and self._logs() == self._log_sizes:
             waited_s = time.monotonic() - began
             poll_s = self._dialect.poll_s
-            if poll_s and waited_s > poll_s and find_segments(self._dialect.segment_prefix).used:
+            if poll_s and notes_reads and config_file.was_read(self._folder):
+                return
+            if poll_s and not notes_reads and waited_s > poll_s and find_segments(self._dialect.segment_prefix).used:
                 return
             if waited_s > patience_s:
                 raise self._failure(
