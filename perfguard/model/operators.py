@@ -103,7 +103,7 @@ def operator_figures(
 def _medians(values: Floats, codes: Integers, size: int) -> Floats:
     """Return each operator's median, leaving out NaN."""
     groups: Any = pd.Categorical.from_codes(codes, pd.RangeIndex(size))  # Spares pandas finding the groups again.
-    return pd.Series(values, copy=False).groupby(groups, observed=False).median().to_numpy()
+    return np.asarray(pd.Series(values, copy=False).groupby(groups, observed=False).median(), np.float64)
 
 
 def _warmed(durations: Floats, codes: Integers, size: int) -> Floats:
