@@ -1,6 +1,6 @@
 """The history's tables and views, as migrations. A released migration is never edited: add another.
 
-The views are the public part. Tables start with an underscore, which also hides them in Datasette. A row with a
+The views are the public part. The tables, whose names start with an underscore, are private. A row with a
 ``digest`` is stored once, however many results use it; that is what keeps baselines, operator names and a
 deterministic backend's runs from being repeated.
 """
