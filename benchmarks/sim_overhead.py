@@ -20,7 +20,7 @@ from pathlib import Path
 from perfguard import BackendOptions, Request
 from perfguard_sim.plugin import perfguard_backends
 
-SEEDS = ("0", "1", "2", "random")
+SEEDS = ("0", "random")
 
 
 @contextmanager
