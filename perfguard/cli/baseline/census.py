@@ -16,6 +16,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Census(config.getoption("npuprof_census")))
 
 
+def _is_measured(item: pytest.Item) -> bool:
+    """Asking for the fixture, even through another fixture, marks a test too."""
+    return item.get_closest_marker("npu_profile") is not None or "npu_profile" in getattr(item, "fixturenames", ())
+
+
 class _Census:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -37,6 +42,6 @@ class _Census:
 
     def pytest_collection_finish(self) -> None:
         # A conftest.py may have added markers, or changed ids, since the items were collected.
-        marked = [name for first, i in self._items if i.get_closest_marker("npu_profile") for name in (first, i.nodeid)]
+        marked = [name for first, i in self._items if _is_measured(i) for name in (first, i.nodeid)]
         census = {"marked": marked, "collected": self._collected, "unsure": self._unsure}
         self._path.write_text(json.dumps(census), encoding="ascii")
