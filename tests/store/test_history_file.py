@@ -108,6 +108,13 @@ def test_the_views_answer_plain_sql(history):
     assert dict(counters) == next(iter(rank.operators.values())).counters
 
 
+def test_peak_memory_is_its_highest_step_in_sql_too(history):
+    run = make_run()
+    run.ranks[0].metrics["peak_memory"] = replace(run.ranks[0].metrics["peak_memory"], values=(1.0, 9.0, 1.0))
+    assert add(history, make_result(run)) == history.report()
+    assert query(history, "SELECT value FROM metrics WHERE metric = 'peak_memory'") == [(9,)]
+
+
 def test_adding_to_a_history_imports_nothing_heavy(history):
     add(history, make_result())
     script = (

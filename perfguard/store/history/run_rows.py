@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from perfguard.model.identity import Identity
@@ -77,8 +78,8 @@ def _rank_columns(rows: Rows, number: int, rank: Rank) -> dict[str, Any]:
     operators = list(rank.operators.values())
     counters = sorted({name for operator in operators for name in operator.counters})
     samples = [[figure(value, metric.unit) for value in metric.values] for metric in rank.metrics.values()]
-    medians = [
-        figure(Metric(_floats(s), m.unit).value, m.unit) for s, m in zip(samples, rank.metrics.values(), strict=True)
+    values = [
+        figure(replace(m, values=_floats(s)).value, m.unit) for s, m in zip(samples, rank.metrics.values(), strict=True)
     ]
     times = [figure(operator.time_us) for operator in operators]
     launches = [figure(operator.launch_us) for operator in operators]
@@ -87,10 +88,10 @@ def _rank_columns(rows: Rows, number: int, rank: Rank) -> dict[str, Any]:
         "device": rank.device,
         "layout_id": _write_layout(rows, rank, counters),
         "sources_id": rows.write_document([operator.sources for operator in operators]),
-        "metric_values": to_json(medians),
+        "metric_values": to_json(values),
         "operator_us": to_json(times),
         "steps": to_json(rank.steps),
-        # A 0 stands for a metric whose every step is its median.
+        # A 0 stands for a metric whose every step is its value.
         "step_values": to_json([steps if len(set(steps)) > 1 else 0 for steps in samples]),
         # Empty where every operator is launched once a step.
         "launch_us": to_json([] if launches == times else launches),
@@ -144,9 +145,9 @@ def read_run(rows: Rows, run_id: int) -> Run:
 def _read_rank(
     rows: Rows, device: int | None, layout_id: int, sources_id: int, memory: bytes | None, *lists: str
 ) -> Rank:
-    steps, medians, samples, times, launches, counters = map(json.loads, lists)
+    steps, values, samples, times, launches, counters = map(json.loads, lists)
     metrics = {
-        name: Metric(_floats(samples[index] or [medians[index]] * count), unit, better, kind)
+        name: Metric(_floats(samples[index] or [values[index]] * count), unit, better, kind)
         for index, (name, unit, better, kind, count) in enumerate(_layout(rows, "metrics", _METRIC_COLUMNS, layout_id))
     }
     names = [name for (name,) in _layout(rows, "counters", "name", layout_id)]
