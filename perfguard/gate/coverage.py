@@ -5,9 +5,13 @@ from __future__ import annotations
 from perfguard.gate import prior
 from perfguard.gate.case import Case
 from perfguard.gate.metric_checks import DEFAULT_TOLERANCES
+from perfguard.gate.pairs import RankPair
 from perfguard.gate.wording import count, percent
 
 _GIVE_STEPS = "Say how many steps each capture holds, or profile the same number of launches."
+_REPEATED = 10
+_MIX_SLACK = 0.1
+"""Warm-up and set-up launch operators in other proportions than the steps do."""
 
 
 def nothing_in_common(case: Case) -> str | None:
@@ -51,4 +55,19 @@ def unjudged_work(case: Case) -> str | None:
                     f"{percent(unmatched_us / total_us)} of the device time{case.place(pair.rank)} is in operators "
                     f"that the baseline lacks, and the totals cover unequal work. {_GIVE_STEPS}"
                 )
+            if (heavier := _growth_of_the_mix(pair)) > _MIX_SLACK:
+                return (
+                    f"The launch counts{case.place(pair.rank)} changed by unequal factors, which would make the work "
+                    f"{percent(heavier)} longer if the operator that grew least marks the steps. {_GIVE_STEPS}"
+                )
     return None
+
+
+def _growth_of_the_mix(pair: RankPair) -> float:
+    """Return how much of the common operators' time a merely longer or shorter capture does not explain."""
+    common = [(o.before, o.after) for o in pair.operators if o.before and o.after]
+    # An operator launched only a few times is set-up, and says nothing of the capture's length.
+    repeated = [(before, after) for before, after in common if min(before.calls, after.calls) >= _REPEATED]
+    factor = min((after.calls / before.calls for before, after in repeated), default=1.0)
+    expected_us = sum(before.launch_us * before.calls * factor for before, _ in repeated)
+    return sum(before.launch_us * after.calls for before, after in repeated) / expected_us - 1 if expected_us else 0.0

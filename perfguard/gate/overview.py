@@ -15,6 +15,7 @@ from perfguard.model.comparison import MetricChange, OperatorChange
 from perfguard.model.run import STEP_METRICS
 from perfguard.model.units import format_quantity
 
+_UNEQUAL_STEPS = 1.05
 _DEFAULT_RULES = (*DEFAULT_TOLERANCES, "sync_count", "aicpu_count")
 
 
@@ -106,6 +107,12 @@ def _rank_notes(case: Case, pair: RankPair) -> Iterator[str]:
     if not pair.stepped:
         totals = "" if pair.totals_comparable else ", and totals were not judged because they cover unequal work"
         yield f"Without steps{place}, operators were judged by their time a launch{totals}."
+    kernels = pair.after.metrics.get("kernel_count")
+    if kernels and max(kernels.values) > _UNEQUAL_STEPS * kernels.value:
+        yield (
+            f"Some steps{place} launch {max(kernels.values):g} kernels and the typical one {kernels.value:g}. Times "
+            "are medians, so work that comes only every few steps was not judged: let one step cover the whole cycle."
+        )
     if (traffic := Traffic.of(pair)).moved and traffic.gained_us:
         freed, gained = (format_quantity(time_us, "us") for time_us in (traffic.freed_us, traffic.gained_us))
         yield f"Work moved between operators{place} ({freed} went, {gained} came), so it was judged by the totals."

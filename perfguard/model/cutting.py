@@ -152,7 +152,8 @@ class _RankCut:
         ours = _inside(times, own)
         if len(times) and not self._simulated:
             found = set(window_positions(times, *_edges(own)).tolist())
-            for began, ended in (window for index, window in enumerate(sorted(own)) if index not in found):
+            # A synchronize() that took no time on the collector's clock made no call that could be in the table.
+            for began, ended in (w for index, w in enumerate(sorted(own)) if index not in found and w[1] > w[0]):
                 distances = np.where(ours, np.inf, np.maximum(began - times, times - ended))
                 ours[distances.argmin()] |= distances.min() < _CLOCK_SLACK_NS
         return self._in_steps(rows, times, ~ours)

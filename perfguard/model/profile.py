@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from perfguard.errors import PerfguardError
+from perfguard.errors import PerfguardError, nearest
 from perfguard.model.identity import Origin
 from perfguard.model.rank_tasks import rank_slices
 from perfguard.model.run import Direction, Metric
@@ -26,6 +26,8 @@ class Tables(Mapping[str, pd.DataFrame]):
         self.sources = dict(sources)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
+        if name not in self.sources:
+            raise KeyError(f"This capture has no table {name!r}. {nearest(str(name), self.sources)}")
         source = self.sources[name]
         if not isinstance(source, pd.DataFrame):
             source = self.sources[name] = source()

@@ -41,8 +41,8 @@ class Metric:
 
     @property
     def value(self) -> float:
-        """The run's value: the median over its steps."""
-        return median(self.values)
+        """The run's value: the median over its steps. For peak memory the highest, since one step can run out."""
+        return max(self.values) if (self.kind, self.unit) == ("step", "bytes") else median(self.values)
 
 
 @dataclass(frozen=True)

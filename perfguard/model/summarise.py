@@ -68,7 +68,9 @@ def _with_events(rank: Rank, profile: Profile, number: int) -> Rank:
     found: dict[str, tuple[float, ...]] = {}
     if "syncs" in profile.tables:
         table = profile.tables["syncs"]
-        found["sync_count"], lines = events.count_syncs(table, as_integers(table["rank"].array) == number, steps)
+        counts, lines = events.count_syncs(table, as_integers(table["rank"].array) == number, steps)
+        # Spread evenly, or the median would hide a sync that comes every few steps, as logging does.
+        found["sync_count"] = (sum(counts) / len(counts),) * len(counts) if counts else ()
         rank = replace(rank, syncs=lines)
     if "allocated" in profile.tables:
         table = profile.tables["allocated"]

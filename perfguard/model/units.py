@@ -51,5 +51,5 @@ def format_quantity(value: float | None, unit: str | None) -> str:
 
 
 def format_change(change: float | None) -> str:
-    """Write a fraction as a signed percentage."""
-    return "-" if change is None else f"{change:+.1%}"
+    """Write a fraction as a signed percentage. Adding 0.0 turns -0.0 into 0.0."""
+    return "-" if change is None else f"{round(change, 3) + 0.0:+,.1%}"

@@ -60,6 +60,8 @@ def _table(path: Path) -> dict[str, Any] | None:
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
     tool = document.get("tool")
+    if isinstance(tool, dict) and "npuprof" in tool:
+        raise UsageError(f"In {path.name}: [tool.npuprof] would be ignored. Call the table [tool.perfguard].")
     table = tool.get("perfguard") if isinstance(tool, dict) else None
     if table is not None and not isinstance(table, dict):
         raise UsageError(f"In {path.name}: tool.perfguard must be a table, headed [tool.perfguard].")

@@ -77,4 +77,6 @@ def _patterns(values: Mapping[str, Any], name: str, where: str) -> dict[str, str
         patterns = [patterns]
     if not isinstance(patterns, list | tuple) or not all(isinstance(p, str) and p for p in patterns):
         raise UsageError(f'In {where}: {name} must be a list of patterns, as in ["Trans*"], not {patterns!r}.')
-    return dict.fromkeys((pattern.removeprefix(OPERATOR_PREFIX) for pattern in patterns), where)
+    # Commas separate patterns, as they do switches, except in a C++ kernel's name or a set of characters.
+    parts = (part.strip() for text in patterns for part in ([text] if set(text) & set("<([") else text.split(",")))
+    return dict.fromkeys((part.removeprefix(OPERATOR_PREFIX) for part in parts if part), where)

@@ -109,7 +109,7 @@ def test_forbid_goes_by_type_name_or_core(gate, pattern):
 
 def test_require_fails_without_its_operator_and_suggests_the_nearest(gate):
     assert gate(run(MATMUL), run(MATMUL), require=["MatM*"]).verdict == "passed"
-    (finding,) = gate(None, run(MATMUL), require=["Matmul*"]).findings
+    (finding,) = gate(None, run(MATMUL), require=["MatMull*"]).findings
     assert finding.rule == "require"
     assert finding.message.endswith("The nearest that ran is 'MatMul'.")
     assert gate(run(MATMUL, ADD), run(MATMUL), require=["A*d"]).findings[0].message.endswith("The baseline ran Add.")

@@ -50,7 +50,7 @@ def test_captures_get_safe_paths_in_a_project_with_an_unsafe_one(project):
     project.write("conftest.py", spy, "a")
     project.backend = "strict"
     assert project.gate("--npuprof-dir=我的 project (1)/out", "--npuprof-keep=all").verdicts == {"test_it": "new"}
-    assert list(project.path.glob("我的*/out/captures/*/run1/toy_*.json"))
+    assert list(project.path.glob("我的*/out/captures/*/run1_*/toy_*.json"))
 
 
 def test_a_renamed_test_is_new_and_its_old_entry_is_named_as_orphaned(project):

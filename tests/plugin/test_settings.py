@@ -71,6 +71,7 @@ def test_a_misspelt_marker_argument_is_refused_with_profiling_off_too(project):
     [
         ("pyproject.toml", "[tool.perfguard]\nfail_no = 'new'", "Did you mean 'fail-on'?"),
         ("perfguard.toml", "[tolerence]\ndevice_time = '3%'", "Did you mean 'tolerance'?"),
+        ("pyproject.toml", "[tool.npuprof]\nruns = 3", "Call the table [tool.perfguard]"),
         ("perfguard.toml", "isolate = 'yes'", "true or false"),
         ("perfguard.toml", "runs = ", "line 1"),
         ("perfguard.toml", "steps = 2\nruns =\N{NO-BREAK SPACE}3", r"Mend 'runs =\xa03'"),
@@ -140,6 +141,22 @@ def test_a_bare_flag_does_not_take_the_next_argument(project):
     project.tests(WORK.format(""), "test_other.py")
     project.pytest("--npuprof", "deep/test_one.py").assert_outcomes(passed=1)
     assert len(project.events("ran")) == 13
+
+
+def test_switches_after_a_space_get_the_right_spelling(project):
+    project.tests(WORK.format(""))
+    assert_refused(project, project.pytest("--npuprof", "task-time,aicore"), "--npuprof=task-time,aicore")
+
+
+def test_a_report_with_profiling_off_is_not_dropped_in_silence(project):
+    project.tests(WORK.format(""))
+    project.pytest("--npuprof-report=out.html").stdout.fnmatch_lines(["npuprof: off, so no report*"])
+
+
+@pytest.mark.parametrize("pattern", ["Cast,Cumsum", "cumsum", "AICPU", "ai_cpu"])
+def test_a_ban_holds_however_it_is_typed(project, pattern):
+    project.tests(f"@pytest.mark.npu_profile(forbid={pattern!r})\ndef test_it(): launch('Cumsum', 5, core='AI_CPU')")
+    assert project.gate().verdicts == {"test_it": "regressed"}
 
 
 def test_pytest_under_torchrun_is_refused(project):

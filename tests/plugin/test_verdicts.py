@@ -205,3 +205,11 @@ def test_the_printed_command_works_from_the_folder_where_pytest_was_started(two,
     two.slow_down(1.3)
     monkeypatch.chdir(two.pytester.mkdir("elsewhere"))
     assert "perfguard baseline update ../test_it.py::test_changed" in two.gate("../test_it.py").text
+
+
+def test_incomparable_names_the_stored_switches_and_a_command_that_mends_it(project):
+    project.tests(TWO)
+    project.update("--npuprof=turbo")
+    result = project.gate("-k", "same")
+    assert "The baseline was taken with --npuprof=turbo." in result.tests["test_same"]["reason"]
+    assert "test_it.py::test_same --npuprof=task-time " in result.text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from perfguard.gate.case import Case
 from perfguard.gate.explanation import about, contributors, finding
@@ -14,6 +15,7 @@ from perfguard.model.comparison import Finding
 from perfguard.protocols.rule import Evidence, Rule
 
 _NOTABLE_SHARE = 0.01
+_RUNS_FOR_A_RARE_SYNC = 3
 
 
 class ToleranceRule(Rule):
@@ -47,13 +49,30 @@ class HostSyncRule(Rule):
             found = Finding(self.name, rank=pair.rank, baseline=before, current=after, unit="count", change=change)
             text = f"{self.name}{case.place(pair.rank)} {movement(before, after, None, 'count')}"
             least = _rounds_of_work(pair) / 2
-            if min(new) >= max(old) + least:
+            rare = _rare_sync(case, pair) if min(new) < max(old) + least else None
+            if min(new) >= max(old) + least or rare:
                 source = case.diagnoses[pair.rank].lines.grown(pair.before.runs[-1].syncs, pair.after.runs[0].syncs)
                 cause = f"A new host sync: the host stops to wait for the device{f' at {source}' if source else ''}."
                 message = f"{text}, and no new host sync is allowed (the default)."
-                yield replace(found, limit=0.0, source=source, message=message, causes=(cause,))
+                verdict = rare or "regressed"
+                yield replace(found, limit=0.0, source=source, message=message, causes=(cause,), verdict=verdict)
             elif max(new) <= min(old) - least:
                 yield replace(found, message=f"{text}.", verdict="improved")
+
+
+def _rare_sync(case: Case, pair: RankPair) -> Literal["regressed", "inconclusive"] | None:
+    """Judge a new sync that comes in fewer than half of the steps.
+
+    One run of a real profiler may show a stray one, and a window of other length holds another share of them.
+    """
+    steps = {len(run.steps) for run in (*pair.before.runs, *pair.after.runs)}
+    if len(steps) > 1 or not (size := steps.pop()) or _rounds_of_work(pair) > 1:
+        return None
+    if min(pair.after.values("sync_count")) < max(pair.before.values("sync_count")) + 0.5 / size:
+        return None
+    if case.deterministic or len(pair.after.runs) >= _RUNS_FOR_A_RARE_SYNC:
+        return "regressed"
+    return None if case.final else "inconclusive"
 
 
 def _rounds_of_work(pair: RankPair) -> float:
