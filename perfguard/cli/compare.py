@@ -40,7 +40,7 @@ def _limits(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -
 @click.option("--budget", multiple=True, callback=_limits, metavar="KEY=AMOUNT", help="As in 'op:MatMul*=2ms'.")
 @click.option("--forbid", multiple=True, metavar="GLOB", help="An operator or core that must not appear.")
 @click.option("--require", multiple=True, metavar="GLOB", help="An operator that must appear.")
-@click.option("--report", multiple=True, metavar="PATH", help="Write a .json, .html or .md report.")
+@click.option("--report", multiple=True, metavar="PATH", help="Write a .json, .html, .md or .csv report.")
 @click.option("--plots", type=click.Path(file_okay=False, path_type=Path), help="Draw a regression in this folder.")
 @json_option
 def compare(
@@ -64,6 +64,9 @@ def compare(
         bases, news = captures[:1], captures[1:]
     elif captures or not bases or not news:
         raise click.UsageError("Give two captures, BASE NEW, or else --base and --new once for each run.")
+    for side in (bases, news):
+        if len({path.resolve() for path in side}) < len(side):
+            raise click.UsageError("A capture is given twice on one side, which would look like runs without noise.")
 
     from perfguard.cli.progress import reading_progress
     from perfguard.loading import load_runs
@@ -78,6 +81,8 @@ def compare(
     paths = settings.report if options["report"] else ()  # The configuration file's reports are pytest's.
     registry = Registry.installed()
     check_paths(paths, registry)
+    for path in {path.resolve() for path in paths} & {path.resolve() for path in (*bases, *news)}:
+        raise click.UsageError(f"The report would overwrite the capture {path}. Give --report another name.")
     with reading_progress():
         runs = load_runs([*bases, *news], registry, steps=steps, chip=chip, policy=settings.policy)
     result = _judged(bases, news, runs, registry, settings)

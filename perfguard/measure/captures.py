@@ -76,7 +76,8 @@ class Captures:
             if not self._make_room(_size(folder)):
                 return f"kept captures would pass keep-limit, {format_quantity(self._limit_bytes, 'bytes')}"
             place.mkdir(parents=True, exist_ok=True)
-            target = place / f"run{len(list(place.iterdir())) + 1}"
+            # With the scratch name's random end, so that an old report never links to a later run's capture.
+            target = place / f"run{len(list(place.iterdir())) + 1}_{folder.name[-8:]}"
             self._kept[folder] = Path(shutil.move(folder, target))
         except OSError as error:
             return f"{place} cannot be written ({error.strerror})"

@@ -123,6 +123,8 @@ class Referee:
         references = self._references(case.test_id)
         case.baseline = choose_baseline(case.runs[0], references)
         case.comparison = self._compare(case, references, deterministic, most)
+        if case.comparison.verdict == "incomparable" and case.repeatable and not settings.update:
+            case.comparison = _with_stored_switches(case, case.comparison, references)
         if settings.update and _only_vanished(case.comparison):
             case.comparison = replace(case.comparison, verdict="incomparable")
         wanted = settings.update or case.comparison.open
@@ -161,6 +163,17 @@ class Referee:
                 "--reason TEXT for `perfguard baseline update`, or --npuprof-reason=TEXT for pytest."
             )
         return None
+
+
+def _with_stored_switches(case: Case, comparison: Comparison, references: Sequence[Baseline]) -> Comparison:
+    """Say what to type, where a baseline for this backend and chip was taken with other switches."""
+    here = case.runs[0].identity
+    for entry in references:
+        same_machine = (entry.identity.backend, entry.identity.chip) == (here.backend, here.chip)
+        if same_machine and entry.switches != case.switches:
+            flag = f"--npuprof={entry.switches}" if entry.switches else "a bare --npuprof"
+            return replace(comparison, reason=f"{comparison.reason} The baseline was taken with {flag}.")
+    return comparison
 
 
 def _only_vanished(comparison: Comparison) -> bool:

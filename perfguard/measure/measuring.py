@@ -114,6 +114,8 @@ class Measuring(Stepping):
             taken = self._claim("load")
             if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
                 raise PerfguardError(f"load() takes one path for each run, as in load(a, b), not {paths!r}.")
+            if len({Path(path).resolve() for path in paths}) < len(paths):
+                raise PerfguardError("load() was given one capture twice, which would look like runs without noise.")
             for path in (Path(path).absolute() for path in paths):
                 taken.captures.append(str(path))
                 self._profile = load_profile(path, self._meter.registry, steps=steps, chip=chip)

@@ -119,8 +119,6 @@ def select(meter: Meter, taken: Taken, whole: Profile) -> Profile:
 def _incomplete(run: Run, taken: Taken, task_count: int) -> str | None:
     """Say how a run falls short. A collector that loses data does not fail; it only looks faster."""
     assert taken.request is not None
-    if run.gaps:
-        return f"The capture is not whole: {'; '.join(run.gaps)}. Run the test again."
     counts = {
         number: [a + b for a, b in zip(kernels.values, collectives.values, strict=True)]
         for number, rank in run.ranks.items()
@@ -129,6 +127,8 @@ def _incomplete(run: Run, taken: Taken, task_count: int) -> str | None:
     if not any(map(any, counts.values())):
         elsewhere = f", though the capture holds {task_count} from other times" if task_count else ""
         return f"No kernel ran during the measured steps{elsewhere}. Check that the step's tensors are on the device."
+    if run.gaps:
+        return f"The capture is not whole: {'; '.join(run.gaps)}. Check that every rank works, and run the test again."
     if len(counts) < len(taken.request.devices):
         return (
             f"Kernels came back from {len(counts)} of the {len(taken.request.devices)} devices that the test asks for. "

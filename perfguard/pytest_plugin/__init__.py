@@ -51,6 +51,12 @@ def pytest_configure(config: pytest.Config) -> None:
         assemble(config)
 
 
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    if config.option.npuprof_report and not options.profiling(config.option):
+        return ["npuprof: off, so no report will be written. Add --npuprof."]
+    return []
+
+
 def pytest_collection_finish(session: pytest.Session) -> None:
     if not options.profiling(session.config.option) and (marked := list(filter(options.is_marked, session.items))):
         from perfguard.pytest_plugin.off import serve

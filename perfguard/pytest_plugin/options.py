@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,9 @@ def mend_bare_flag(config: pytest.Config, parser: pytest.Parser, args: list[str]
     """Keep a bare ``--npuprof`` from taking the next argument, which is usually a path, as its value."""
     end = args.index("--") if "--" in args else len(args)
     if "--npuprof" in args[:end]:
+        following = (*args, "")[args.index("--npuprof") + 1]
+        if re.fullmatch(r"task-time|aicore|\w[\w-]*[,=][\w,=+-]+", following) and not Path(following).exists():
+            raise pytest.UsageError(f"npuprof: switches go after an equals sign: --npuprof={following}")
         args[:end] = ["--npuprof=" if argument == "--npuprof" else argument for argument in args[:end]]
         mended = parser.parse_known_args(args)
         config.known_args_namespace.npuprof = mended.npuprof

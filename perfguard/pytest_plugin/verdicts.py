@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from perfguard.errors import as_expected
 from perfguard.measure.cases import Case
 from perfguard.model.comparison import Comparison
 from perfguard.model.result import Result
+from perfguard.model.run import STEP_METRICS
 from perfguard.pytest_plugin.context import Context
 
 _REPEATED_OPTIONS = ("backend", "chip", "against", "runs", "dir", "baselines")
@@ -73,6 +75,10 @@ class Verdicts:
         words = ["perfguard", "baseline", "update", path + separator + name]
         if case.switches:
             words.append(f"--npuprof={case.switches}")
+        elif case.repeatable and case.comparison and case.comparison.verdict in ("new", "incomparable"):
+            # Given no switch, an update would measure as other entries were measured, and not as this run was.
+            configured = re.findall(r"task-time\s*=\s*\w+", ",".join(text for text, _ in self._settings.switches))
+            words.append(f"--npuprof={configured[-1] if configured else 'task-time'}")
         words.extend(f"--npuprof-{name}={given[name]}" for name in _REPEATED_OPTIONS if name in given)
         return shlex.join(word for word in words if word != "--npuprof-against=none")
 
@@ -80,7 +86,8 @@ class Verdicts:
 def _without_reference(case: Case, comparison: Comparison) -> Comparison:
     """Under ``--npuprof-against=none``, a test passes by the rules that need no baseline, if it has any."""
     policy = case.policy
-    if policy.budget or policy.forbid or policy.require:
+    applied = [key for key in policy.budget if not comparison.simulated or STEP_METRICS.get(key, "us") != "us"]
+    if applied or policy.forbid or policy.require:
         return replace(comparison, verdict="passed", reason=None)
     return replace(comparison, reason="Measured, and compared with nothing, as --npuprof-against=none asks.")
 

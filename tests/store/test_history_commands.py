@@ -130,7 +130,7 @@ def test_list_shows_sessions_and_tests(in_twenty, twenty):
         (["history", "list", "--dir", "elsewhere"], "does not exist"),
         (["history", "prune"], "Say what should go"),
         (["history", "prune", "--test", "block"], "no test that matches"),
-        (["history", "merge", "model.py", ".git/HEAD"], "damaged"),
+        (["history", "merge", "model.py", ".git/HEAD"], "not a SQLite database"),
         (["report", "zz"], "no sessions whose id starts"),
         (["report", "--commit", "zz"], "no commits that match"),
         (["report", "-o", "report.htm"], ".html"),

@@ -11,7 +11,7 @@ import click
 from perfguard.cli import stored
 from perfguard.cli.baseline.update import PASSES_ARGUMENTS_ON, pytest_arguments
 from perfguard.cli.common import EXIT_UNDECIDED, json_option, project_settings
-from perfguard.errors import PerfguardError, UsageError
+from perfguard.errors import PerfguardError, UsageError, nearest
 from perfguard.model.units import format_quantity
 
 if TYPE_CHECKING:
@@ -143,6 +143,9 @@ def prune(retired: tuple[str, ...], dry_run: bool, folder: str | None, arguments
 
     baselines, root = open_baselines(folder)
     entries = baselines.all()
+    fields = {name for entry in entries for name in entry.identity.fields()}
+    for name in {text.partition("=")[0] for text in retired if "=" in text} - fields if entries else ():
+        raise UsageError(f"No baseline's identity has a part {name!r}. {nearest(name, fields)}")
     orphans = Orphans() if retired else find_orphans(root, {entry.test_id for entry in entries}, arguments)
     doomed = [e for e in entries if (stored.has_identity(e.identity, retired) if retired else e.test_id in orphans.ids)]
     if doomed and not dry_run:

@@ -10,6 +10,7 @@ import click
 from perfguard.cli import stored
 from perfguard.cli.common import dir_option, json_option
 from perfguard.cli.history import options
+from perfguard.model.identity import Identity
 from perfguard.model.units import format_change, format_quantity
 
 if TYPE_CHECKING:
@@ -122,9 +123,8 @@ def _change_lines(found: _Found) -> list[str]:
     else:
         place = f"session {found.first_after.id[:8]} ({when})"
     levels = " -> ".join(format_quantity(level, series.unit) for level in (change.before, change.after))
-    device = f"{series.identity.backend}, {series.identity.chip}" + (", simulated" if series.identity.simulated else "")
     return [
-        f"{series.test_id} ({device})",
+        f"{series.test_id} ({series.identity})",
         f"  {series.figure} {levels} ({format_change(change.fraction)}) at {place}",
         *stored.moves_lines(found.moves),
         "",
@@ -206,7 +206,7 @@ def _noise_row(row: dict[str, Any]) -> list[str]:
     identity, known = row["identity"], row["noise"] is not None
     return [
         row["id"],
-        f"{identity['backend']}, {identity['chip']}" + (" (simulated)" if identity["simulated"] else ""),
+        str(Identity(**identity)),
         f"{row['runs']:,}",
         f"{row['noise']:.2%}" if known else "-",
         f"{row['limit'] * 100:.3g}%",

@@ -70,6 +70,10 @@ def import_(
             raise PerfguardError(f"Nothing was imported, because of {capture}: {comparison.reason}")
         comparison = replace(comparison, verdict="new", reason="Imported, and not compared.")
         results.append(Result(test_id, comparison, (run,), captures=(str(capture.absolute()),)))
+    if len({tuple(result.runs[0].ranks) for result in results}) > 1:
+        click.echo(
+            "Note: each capture is stored as a run of its own. For the ranks of one run, give their folder.", err=True
+        )
     for capture, result in zip(captures, results, strict=True):
         report = imported_report(result, revision)
         outcome = "Stored" if History(settings.history).add(report) else "Already stored"
@@ -105,6 +109,12 @@ def merge(sources: tuple[Path, ...], folder: str | None) -> None:
         paths = sorted(source.rglob("history.db")) if source.is_dir() else [source]
         if not paths:
             raise PerfguardError(f"There is no history.db in {source}. Name a history, or a folder that holds some.")
+        for path in (path for path in paths if path.is_file() and path.stat().st_size):
+            with path.open("rb") as file:
+                if file.read(6) != b"SQLite":
+                    raise PerfguardError(
+                        f"{path} is not a SQLite database. Name a history.db, or a folder that holds some."
+                    )
         others += map(History, paths)
     for other in others:  # Refuse a file that is no history before anything is merged.
         other.sessions()
