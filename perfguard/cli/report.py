@@ -94,7 +94,7 @@ def _redrawn(result: Result, folder: Path) -> Result:
     """The stored paths may be another machine's, or hold a later run's plots by now."""
     from perfguard.report.plots import draw
 
-    result = replace(result, plots=())
+    result = replace(result, plots=(), captures=tuple(path for path in result.captures if Path(path).exists()))
     try:
         return replace(result, plots=tuple(map(str, draw(result, folder))))
     except PerfguardError as error:

@@ -18,7 +18,7 @@ def assemble(config: pytest.Config) -> None:
     context = begin(config, config.option)
     register = config.pluginmanager.register
     register(context, "npuprof-context")
-    context.prepare_early()
+    context.prepare_early(config.option)
     if context.job:
         from perfguard.pytest_plugin.child import Child
 

@@ -37,7 +37,7 @@ def begin(config: pytest.Config, namespace: argparse.Namespace) -> Context:
         with usage_errors():
             context = config.stash[_CONTEXT] = Context(config, namespace)
             if options.profiling(namespace):
-                context.prepare_early()
+                context.prepare_early(namespace)
             elif (backend := context.registry.backends().get(context.settings.backend)) and backend.simulated:
                 config.pluginmanager.register(UnprofiledSimulator(context.meter))
     return config.stash[_CONTEXT]
@@ -96,9 +96,11 @@ class Context:
             raise self._meter
         return self._meter
 
-    def prepare_early(self) -> None:
-        """Prepare the backend if it is known by now. An error waits: a controller may have no device."""
-        with suppress(PerfguardError):
+    def prepare_early(self, namespace: argparse.Namespace) -> None:
+        """Prepare the backend if it is known by now, so that its trouble shows before an import fails for it."""
+        # A controller of remote workers may have no device, and a worker reports usage errors once it has collected.
+        patient = not self.backend_known or getattr(namespace, "tx", None) or "PYTEST_XDIST_WORKER" in os.environ
+        with suppress(PerfguardError) if patient else usage_errors():
             _ = self.meter
 
     def check(self) -> None:

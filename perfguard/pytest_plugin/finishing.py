@@ -49,10 +49,13 @@ class Finishing:
         option = session.config.option
         if option.collectonly or option.setuponly or session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
-        if not self.marked and session.exitstatus in _RAN_TO_THE_END:
-            fails = "new" in self._verdicts.failing
+        if not self.results and session.exitstatus in _RAN_TO_THE_END:
             text = "No test marked npu_profile was selected, so nothing was measured. Check the paths, -k and -m."
-            (self.failures if fails else self._notices).append(text)
+            if self.marked:
+                text = "Every test marked npu_profile was skipped, so nothing was measured. -rs says why."
+            (self.failures if "new" in self._verdicts.failing else self._notices).append(text)
+        if "regressed" not in self._verdicts.failing and any(r.verdict == "regressed" for r in self.results):
+            self._notices.append("A regression fails no test here, because fail-on does not list `regressed`.")
         self._write()
         if self.failures and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -19,7 +19,7 @@ _LISTED = 3
 
 
 class Orphans:
-    """Points a new test to the orphans of its file, since it may be one of them under a new name."""
+    """Points a new test to the orphans of its file or its name, since it may be one of them under a new name."""
 
     def __init__(self, context: Context, references: References) -> None:
         self._context = context
@@ -34,8 +34,15 @@ class Orphans:
         for case in cases:
             if case.comparison and case.comparison.verdict == "new":
                 with suppress(PerfguardError):
-                    if orphans := sorted(self._references.file_ids(case.test_id) - self._ids):
+                    name = case.test_id.partition("::")[2]
+                    moved = {test_id for test_id in self._fileless if test_id.partition("::")[2] == name}
+                    if orphans := sorted(moved | (self._references.file_ids(case.test_id) - self._ids)):
                         case.comparison = replace(case.comparison, notes=(*case.comparison.notes, _note(orphans)))
+
+    @cached_property
+    def _fileless(self) -> set[str]:
+        root = self._context.settings.root
+        return {test_id for test_id in self._references.all_ids() if not (root / test_id.partition("::")[0]).exists()}
 
     @cached_property
     def _ids(self) -> set[str]:

@@ -55,6 +55,10 @@ class References:
         """Return the ids that have a baseline, among those of a test's file."""
         return self._baselines.test_ids(test_id.partition("::")[0]) if self._uses_files else set()
 
+    def all_ids(self) -> set[str]:
+        """Return every id that has a baseline."""
+        return {entry.test_id for entry in self._baselines.all()} if self._uses_files else set()
+
     def _switches(self, test_id: str) -> list[str]:
         meter = self._context.meter
         here = meter.plan(self._settings).identity

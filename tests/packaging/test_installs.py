@@ -74,7 +74,7 @@ def test_the_readmes_install_line_leaves_numpy_and_pytest_alone(tmp_path, numpy)
         pytest.skip("numpy 1.24 has no build for this Python")
     tools = new_environment(tmp_path, f"numpy=={numpy}", "pytest==8.3.2")
     (line,) = re.findall(r"^pip install \. .*$", (ROOT / "README.md").read_text(), re.MULTILINE)
-    run("sh", "-c", line, cwd=ROOT, env={"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "PIP_NO_COMPILE": "0"})
+    run("sh", "-c", line, cwd=ROOT, env={"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"})
     assert {f"numpy=={numpy}", "pytest==8.3.2"} <= set(run(tools / "pip", "freeze", cwd=tmp_path).stdout.split())
 
     for name, duration_us in (("before", 400), ("after", 600)):

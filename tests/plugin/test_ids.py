@@ -64,3 +64,10 @@ def test_a_renamed_test_is_new_and_its_old_entry_is_named_as_orphaned(project):
     result = project.gate("-k", "renamed")
     assert result.verdicts == {"test_renamed": "new"}
     assert "Orphaned baselines, which no test has: test_it.py::test_old." in " ".join(result.text.split())
+
+
+def test_a_test_whose_file_moved_is_pointed_to_its_old_entry(project):
+    old = project.tests("def test_it(npu_profile): npu_profile(launch, 'A', 5)", "test_old.py")
+    project.update()
+    old.rename(old.with_name("test_moved.py"))
+    assert "test_old.py::test_it" in " ".join(project.gate().tests["test_it"]["notes"])

@@ -123,6 +123,7 @@ def test_a_plugin_that_cannot_be_imported_is_named_and_costs_no_test(project):
 
 def test_a_backend_that_cannot_work_here_is_an_error_and_never_replaced(project):
     project.tests(WORK)
+    project.write("conftest.py", "import a_framework_that_is_not_here")
     project.backend = "msprof"
     project.setenv("PATH", "/usr/bin:/bin")
     result = project.gate()

@@ -213,3 +213,17 @@ def test_incomparable_names_the_stored_switches_and_a_command_that_mends_it(proj
     result = project.gate("-k", "same")
     assert "The baseline was taken with --npuprof=turbo." in result.tests["test_same"]["reason"]
     assert "test_it.py::test_same --npuprof=task-time " in result.text
+
+
+@pytest.mark.parametrize(("ci", "status"), [("", 0), ("1", 1)])
+def test_a_run_that_skips_every_marked_test_fails_where_new_would(project, ci, status):
+    project.tests("@pytest.mark.skip(reason='no NPU')\ndef test_it(npu_profile): pass")
+    project.setenv("CI", ci)
+    result = project.gate()
+    assert (result.ret, "was skipped, so nothing was measured" in result.text) == (status, True)
+
+
+def test_a_regression_that_is_set_not_to_fail_is_pointed_out(two):
+    two.slow_down(1.3)
+    result = two.gate("--npuprof-fail-on=new")
+    assert (result.ret, "fail-on does not list `regressed`" in result.text) == (0, True)

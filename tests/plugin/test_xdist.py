@@ -154,7 +154,7 @@ def test_a_remote_worker_gets_the_references_and_its_results_and_plots_come_back
     options = ["--npuprof-runs=3", f"--npuprof-against={against}"]
     project.update(*options)
     project.slow_down(1.5)
-    result = project.gate(*remote(), *options)
+    result = project.gate(*remote(), *options, fresh=True)
     assert result.verdicts == VERDICTS
     assert list(project.path.glob(".npuprof/plots/**/*.png"))
     assert not (tmp_path / "baselines").exists()
@@ -170,5 +170,5 @@ def test_a_lost_remote_worker_turns_its_suspects_into_errors(project, remote):
     """)
     project.update("--npuprof-runs=2")
     project.slow_down(1.5)
-    result = project.gate(*remote(), "--max-worker-restart=0")
+    result = project.gate(*remote(), "--max-worker-restart=0", fresh=True)
     assert (result.ret, result.verdicts) == (1, {"test_suspect": "error"})

@@ -29,7 +29,8 @@ def explain(result: Result) -> str:
 def _opening(result: Result) -> list[str]:
     label = result.verdict + (" (simulated)" if digest.is_simulated(result) else "")
     gist = digest.gist(result)
-    if result.verdict == "passed" and (metric := digest.main_metric(result)):
+    unchecked = result.comparison.unchecked
+    if result.verdict == "passed" and (metric := digest.main_metric(result)) and metric.metric not in unchecked:
         gist = f"{metric.metric} {before_after(metric.baseline, metric.current, metric.unit)}"
     reason = plain_lines(result.comparison.reason) if result.comparison.reason else []
     lines = [f"{label}: {gist}" if gist else label, *(line for line in reason if line != gist)]
