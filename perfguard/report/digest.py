@@ -162,7 +162,8 @@ def facts(result: Result, now: str | None = None) -> list[tuple[str, str]]:
     if result.baseline:
         found.append(("Baseline", describe_baseline(result.baseline, now)))
     if comparison.smallest_change is not None:
-        found.append(("Smallest visible change", f"{comparison.smallest_change:.1%} of device_time"))
+        of = "an operator's time a launch" if "device_time" in comparison.unchecked else "device_time"
+        found.append(("Smallest visible change", f"{comparison.smallest_change:.1%} of {of}"))
     blocking = identity_differences(result) if result.verdict == "incomparable" else {}
     if changed := [difference(name, *pair) for name, pair in comparison.differences.items() if name not in blocking]:
         found.append(("Differs from the baseline", "; ".join(changed)))
