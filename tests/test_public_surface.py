@@ -63,7 +63,9 @@ def command_surface(command, path="perfguard"):
 
 
 def settings_surface(pytester):
-    words = pytester.runpytest_inprocess("--help").stdout.str().replace("[", " ").replace("=", " ").split()
+    words = (
+        pytester.runpytest_inprocess("-pno:asyncio", "--help").stdout.str().replace("[", " ").replace("=", " ").split()
+    )
     yield from (f"pytest {word}" for word in words if word.startswith("--npuprof") and word[-1].isalpha())
     yield from (f"key {key}" for key in ALL_KEYS)
     yield from (f"marker {key}" for key in MARKER_KEYS)

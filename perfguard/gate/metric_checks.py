@@ -85,7 +85,7 @@ def _assumed_noise(pair: RankPair, name: str, metric: Metric) -> float:
         noise = max(prior.for_step_time(step_us, free_us, communication_us), prior.for_total(step_us, samples))
     elif name in _WAITS:
         noise = _WAITS[name]
-    elif metric.kind == "step":
+    elif metric.kind in ("step", "event"):
         return prior.MEMORY if name == "peak_memory" else 0.0
     else:
         noise = prior.OTHER_FIGURES

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import fmean, median
 from typing import Literal
 
 from perfguard.model.identity import Identity
@@ -36,12 +36,18 @@ class Metric:
     unit: str
     """``us``, ``bytes``, ``count``, ``ratio``, or any other text."""
     better: Direction = "lower"
-    kind: Literal["step", "range", "recorded", "table"] = "table"
+    kind: Literal["step", "event", "range", "recorded", "table"] = "table"
     """``table`` metrics (other tables' summaries, AI Core counters) are gated only where a limit names them."""
 
     @property
     def value(self) -> float:
-        """The run's value: the median over its steps. For peak memory the highest, since one step can run out."""
+        """The run's value: the median over its steps, but for two figures that a few steps decide.
+
+        Peak memory is the highest, since one step can run out. Events are averaged, since a median would hide a
+        host sync that comes every few steps, as logging does.
+        """
+        if self.kind == "event":
+            return fmean(self.values)
         return max(self.values) if (self.kind, self.unit) == ("step", "bytes") else median(self.values)
 
 

@@ -65,20 +65,18 @@ def _step_metrics(figures: Figures) -> dict[str, Metric]:
 def _with_events(rank: Rank, profile: Profile, number: int) -> Rank:
     """Add host syncs and memory in use."""
     steps = profile.by_rank[number] if rank.steps else None
-    found: dict[str, tuple[float, ...]] = {}
+    found: dict[str, Metric] = {}
     if "syncs" in profile.tables:
         table = profile.tables["syncs"]
         counts, lines = events.count_syncs(table, as_integers(table["rank"].array) == number, steps)
-        # Spread evenly, or the median would hide a sync that comes every few steps, as logging does.
-        found["sync_count"] = (sum(counts) / len(counts),) * len(counts) if counts else ()
+        found["sync_count"] = Metric(counts, "count", kind="event")
         rank = replace(rank, syncs=lines)
     if "allocated" in profile.tables:
         table = profile.tables["allocated"]
         rows = as_integers(table["rank"].array) == number
-        found["peak_memory"] = events.peak_memory(table, rows, steps)
+        found["peak_memory"] = Metric(events.peak_memory(table, rows, steps), "bytes", kind="step")
         rank = replace(rank, memory=events.memory_curve(table, rows))
-    metrics = {name: Metric(values, STEP_METRICS[name], kind="step") for name, values in found.items() if values}
-    return replace(rank, metrics=rank.metrics | metrics)
+    return replace(rank, metrics=rank.metrics | {name: metric for name, metric in found.items() if metric.values})
 
 
 def _warm_share(tasks: RankTasks, operators: dict[str, Operator]) -> float:

@@ -27,7 +27,7 @@ def test_workflows_pass_actionlint(name, tmp_path):
 
 
 def test_the_recipes_use_only_commands_and_options_that_exist(cli, pytester):
-    for_pytest = set(re.findall(r"--[\w-]+", pytester.runpytest("--help").stdout.str()))
+    for_pytest = set(re.findall(r"--[\w-]+", pytester.runpytest("-pno:asyncio", "--help").stdout.str()))
     assert len(COMMANDS) > 5
     for command in COMMANDS:
         program, *words = shlex.split(command)

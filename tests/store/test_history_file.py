@@ -115,6 +115,15 @@ def test_peak_memory_is_its_highest_step_in_sql_too(history):
     assert query(history, "SELECT value FROM metrics WHERE metric = 'peak_memory'") == [(9,)]
 
 
+def test_syncs_are_stored_in_their_steps_and_stand_for_their_mean(history):
+    run = make_run()
+    counts = (5.0,) + (0.0,) * 9
+    run.ranks[0].metrics["sync_count"] = replace(run.ranks[0].metrics["sync_count"], values=counts, kind="event")
+    assert add(history, make_result(run)) == history.report()
+    assert query(history, "SELECT value FROM metrics WHERE metric = 'sync_count'") == [(0.5,)]
+    assert query(history, "SELECT value FROM steps WHERE metric = 'sync_count'") == [(count,) for count in counts]
+
+
 def test_adding_to_a_history_imports_nothing_heavy(history):
     add(history, make_result())
     script = (

@@ -50,7 +50,7 @@ def gate(pytester, *options):
 
 def kept(pytester, test, pattern="*"):
     """Return what matches in the first kept capture of a test."""
-    return sorted(pytester.path.glob(f".npuprof/captures/{test}_*/run1/{pattern}"))
+    return sorted(pytester.path.glob(f".npuprof/captures/{test}_*/run1_*/{pattern}"))
 
 
 @contextmanager

@@ -99,7 +99,7 @@ def _write_rank(number: int, given: Sequence[Rank | None]) -> Entry:
             value=None if varies else value,
             unit=example.unit,
             better=None if example.better == "lower" else example.better,
-            kind=None if example.kind == "step" else example.kind,
+            kind=None if example.kind in ("step", "event") else example.kind,
             samples=samples if varies else None,
         )
     keys = sorted({key for rank in ranks for key in rank.operators})
