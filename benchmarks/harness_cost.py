@@ -6,6 +6,7 @@ Builds three environments (pytest alone, with pytest-benchmark, with this checko
 """
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -15,7 +16,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-STARTS = 60
+STARTS = 200
 REPEATS = 3
 
 # A collector that costs nothing, so that what remains is the harness. It leaves a real op_summary of ten kernels
@@ -110,6 +111,7 @@ def start_ms(pythons, folder):
     """Return each tool's median addition to a run of one empty test. The tools take turns, so drift cancels."""
     project(folder, "pytest", "def test_it(): pass")
     rounds = [{tool: timed(python, folder) for tool, python in pythons.items()} for _ in range(STARTS + 2)][2:]
+    print(f"pytest alone runs an empty test in {1e3 * statistics.median(t['pytest'] for t in rounds):.0f} ms.\n")
     return {tool: 1e3 * statistics.median(times[tool] - times["pytest"] for times in rounds) for tool in pythons}
 
 
@@ -134,6 +136,7 @@ def suite_s(tool, python, folder, count):
 
 
 def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or pytest would rewrite each plugin's modules at every start.
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         installs = {"pytest": (), "pytest-benchmark": ("pytest-benchmark",), "perfguard": (ROOT,)}

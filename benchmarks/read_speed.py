@@ -9,20 +9,30 @@ side one operator type takes 20% longer, and a run of perfguard counts only if i
 import argparse
 import csv
 import io
+import itertools
 import json
 import os
 import random
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 PERFGUARD = [sys.executable, "-m", "perfguard"]
 SLOWDOWN = 1.2
+OURS, PEER = "`perfguard compare`", "`msprof-analyze compare`"
+TENFOLD = f"{OURS}, ten times the rows"
+BARE_READ = """
+import sys, pandas, pyarrow.csv as csv
+columns = ["Step Id", "Name", "Type", "Accelerator Core", "Start Time(us)", "Duration(us)", "Input Shapes"]
+options = csv.ConvertOptions(include_columns=columns, auto_dict_encode=True, auto_dict_max_cardinality=10_000)
+for path in sys.argv[1:]:
+    print(csv.read_csv(path, convert_options=options).num_rows)
+"""
 
 
 def line_of(cells):
@@ -90,12 +100,11 @@ def measure(argv, folder):
         return wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read()
 
 
-def compare(template, base, new, repeats, *options):
-    results = [measure([*PERFGUARD, "compare", base, new, "--json", *options], base.parent) for _ in range(repeats)]
-    for *_, printed in results:
-        if '"verdict": "regressed"' not in printed or template.slowed not in printed:
-            raise SystemExit(f"perfguard did not report the slower {template.slowed}:\n{printed[:2000]}")
-    return [statistics.median(result[index] for result in results) for index in range(3)]
+def compare(template, base, new, *options):
+    *figures, printed = measure([*PERFGUARD, "compare", base, new, "--json", *options], base.parent)
+    if '"verdict": "regressed"' not in printed or template.slowed not in printed:
+        raise SystemExit(f"perfguard did not report the slower {template.slowed}:\n{printed[:2000]}")
+    return figures
 
 
 def compare_with_peer(peer, base, new):
@@ -107,9 +116,32 @@ def compare_with_peer(peer, base, new):
     return figures
 
 
-def row(label, figures):
-    print(f"| {label} | {figures[0]:.2f} | {figures[1]:.2f} | {figures[2]:,.0f} |", flush=True)
+def read_barely(base, new):
+    """The least that a reader on Arrow and pandas can cost: seven columns parsed, and nothing checked or judged."""
+    paths = [next(side.rglob("kernel_details.csv")) for side in (base, new)]
+    *figures, printed = measure([sys.executable, "-c", BARE_READ, *paths], base.parent)
+    if not printed.replace("\n", "").isdecimal():
+        raise SystemExit(f"The bare read failed:\n{printed[-2000:]}")
     return figures
+
+
+def pair(template, folder, size):
+    return [template.write(folder / f"{side}_ascend_pt", size, slower=side == "new") for side in ("base", "new")]
+
+
+def ranks(template, folder, size):
+    for side, rank in itertools.product(("base", "new"), range(64)):
+        template.write(folder / side / f"rank{rank}_ascend_pt", size, slower=side == "new", rank=rank)
+    return folder / "base", folder / "new"
+
+
+def medians(commands, repeats):
+    """Run the commands in turns, so that a machine whose speed drifts treats them alike."""
+    os.sync()
+    turns = [{label: command() for label, command in commands.items()} for _ in range(repeats)]
+    return {
+        label: [statistics.median(turn[label][index] for turn in turns) for index in range(3)] for label in commands
+    }
 
 
 def main():
@@ -117,50 +149,41 @@ def main():
     parser.add_argument("source", type=Path, help="a real kernel_details.csv")
     parser.add_argument("--peer", type=Path, help="msprof-analyze, in an environment of its own")
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3, help="runs of perfguard; the median is shown")
+    parser.add_argument("--repeats", type=int, default=5, help="runs of each command; the median is shown")
     parser.add_argument("--no-scaling", action="store_true", help="skip ten times the rows, and 64 ranks")
     arguments = parser.parse_args()
     template, rows = Template(arguments.source), arguments.rows
 
     with tempfile.TemporaryDirectory(prefix="read_speed_") as name:
         top = Path(name)
-
-        def pair(size):
-            for side in ("base", "new"):
-                shutil.rmtree(top / f"{side}_ascend_pt", ignore_errors=True)
-            return template.write(top / "base_ascend_pt", size), template.write(
-                top / "new_ascend_pt", size, slower=True
-            )
-
         # Both tools run from compiled bytecode, as they do once pip has installed them.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(top / "bytecode")
-        compare(template, *pair(10 * len(template.rows)), 1)
+        small, sides = pair(template, top / "small", 10 * len(template.rows)), pair(template, top / "sides", rows)
+        compare(template, *small)
+        commands = {OURS: partial(compare, template, *sides)}
         if arguments.peer:
-            compare_with_peer(arguments.peer.absolute(), *pair(len(template.rows)))
-
-        base, new = pair(rows)
-        size_mb = next(base.rglob("kernel_details.csv")).stat().st_size / 1e6
-        print(f"{rows:,} rows of {len(template.header)} columns, {size_mb:.0f} MB a side; {os.cpu_count()} cores\n")
-        print("| Command | Wall (s) | CPU (s) | Peak (MiB) |\n|---|--:|--:|--:|")
-        ours = row("`perfguard compare`", compare(template, base, new, arguments.repeats))
-        remarks = []
-        if arguments.peer:
-            peer = row("`msprof-analyze compare`", compare_with_peer(arguments.peer.absolute(), base, new))
-            remarks.append(f"{peer[0] / ours[0]:.1f} times the peer's speed, in {ours[2] / peer[2]:.0%} of its memory.")
-        counted = compare(template, base, new, 1, "--tolerance", "aic_mac_ratio=10%")
-        row("`perfguard compare`, gating an AI Core counter", counted)
+            compare_with_peer(arguments.peer.absolute(), *small)
+            commands[PEER] = partial(compare_with_peer, arguments.peer.absolute(), *sides)
+        commands["Importing pandas, and pyarrow reading seven columns"] = partial(read_barely, *sides)
+        commands[f"{OURS}, gating an AI Core counter"] = partial(commands[OURS], "--tolerance", "aic_mac_ratio=10%")
         if not arguments.no_scaling:
-            tenfold = row("`perfguard compare`, ten times the rows", compare(template, *pair(10 * rows), 1))
-            remarks.append(f"Ten times the rows take {tenfold[0] / ours[0]:.1f} times as long.")
-            pair(0)
-            for side in ("base", "new"):
-                for rank in range(64):
-                    template.write(top / side / f"rank{rank}_ascend_pt", rows // 20, slower=side == "new", rank=rank)
-            row(
-                f"`perfguard compare`, 64 ranks of {rows // 20:,} rows", compare(template, top / "base", top / "new", 1)
+            commands[TENFOLD] = partial(compare, template, *pair(template, top / "tenfold", 10 * rows))
+            commands[f"{OURS}, 64 ranks of {rows // 20:,} rows"] = partial(
+                compare, template, *ranks(template, top / "ranks", rows // 20)
             )
-        print("\n" + " ".join(remarks))
+        size_mb = next(sides[0].rglob("kernel_details.csv")).stat().st_size / 1e6
+        found = medians(commands, arguments.repeats)
+
+    print(f"{rows:,} rows of {len(template.header)} columns, {size_mb:.0f} MB a side; {os.cpu_count()} cores\n")
+    print("| Command | Wall (s) | CPU (s) | Peak (MiB) |\n|---|--:|--:|--:|")
+    for label, (wall_s, cpu_s, peak_mib) in found.items():
+        print(f"| {label} | {wall_s:.2f} | {cpu_s:.2f} | {peak_mib:,.0f} |")
+    ours = found[OURS]
+    if peer := found.get(PEER):
+        print(f"\n{peer[0] / ours[0]:.1f} times the peer's speed, in {ours[2] / peer[2]:.0%} of its memory.")
+    if tenfold := found.get(TENFOLD):
+        print(f"Ten times the rows take {tenfold[0] / ours[0]:.1f} times as long.")
 
 
 if __name__ == "__main__":
