@@ -37,9 +37,14 @@ class Controller:
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._unreported.update(ids)
 
+    @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when != "setup":
             self._reported.add(report.nodeid)
+        # For --maxfail xdist counts only the reports that a worker sent, and an isolated test's are made here.
+        session, dsession = map(self._context.config.pluginmanager.get_plugin, ("session", "dsession"))
+        if session and dsession and session.shouldfail:
+            dsession.shouldstop = dsession.shouldstop or session.shouldfail
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         self._trouble |= error is not None

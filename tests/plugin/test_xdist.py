@@ -121,6 +121,14 @@ def test_isolation_works_on_workers(project):
     assert result.verdicts == {"test_crash": "error", "test_fine": "new"}
 
 
+@pytest.mark.parametrize("options", [(), ("--npuprof-isolate",)])
+def test_x_stops_the_workers_at_a_verdict_that_fails(project, options):
+    project.tests("@pytest.mark.parametrize('n', range(8))\ndef test_it(npu_profile, n): npu_profile(launch, 'A', 5)")
+    result = project.gate("-n1", "-x", "--maxschedchunk=1", "--npuprof-fail-on=new", *options)
+    assert result.ret != 0
+    assert 1 <= len(result.verdicts) < 8
+
+
 SERVER = """
 import socket, sys
 from execnet.gateway_base import get_execmodel
