@@ -4,6 +4,7 @@
 
 One baseline is made. Each trial is then a pytest run of its own, with its confirmation runs. The slower trials do
 1.5 times the work with the same kernels: the batch grows by half. They are spread among the unchanged ones.
+Between trials the same block is timed with neither pytest nor a profiler, which shows the machine's own drift.
 """
 
 import argparse
@@ -16,7 +17,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
+
+import torch
+from torch import nn
 
 from perfguard_ascend.frameworks.processors import cpu_name
 
@@ -56,6 +61,13 @@ def run_pytest(project, batch, *options):
     return test
 
 
+@torch.no_grad()
+def bare_step_ms():
+    block = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 1024), nn.GELU(), nn.Linear(1024, 512))
+    x = torch.randn(BATCH, 512)
+    return 1e3 * statistics.median(timeit.repeat(lambda: x + block(x), number=1, repeat=13)[3:])
+
+
 def row(label, tests):
     verdicts = collections.Counter(test["verdict"] for test in tests)
     changes = [found["change"] for test in tests for found in test["metrics"] if found["metric"] == "device_time"]
@@ -80,13 +92,15 @@ def main():
     order = sorted(((index + 0.5) / count, kind) for kind, (count, _) in kinds.items() for index in range(count))
 
     began = time.monotonic()
-    results = collections.defaultdict(list)
+    results, bare = collections.defaultdict(list), []
+    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
         (project / "pytest.ini").write_text("[pytest]\n")
         (project / "test_block.py").write_text(TEST)
         run_pytest(project, BATCH, "--npuprof-update")
         for _, kind in order:
+            bare.append(bare_step_ms())
             results[kind].append(test := run_pytest(project, kinds[kind][1]))
             print(f"{kind}: {test['verdict']} after {test['runs']} runs", file=sys.stderr)
 
@@ -96,7 +110,8 @@ def main():
     print("|---|---|---|---|---|---|---|")
     print("\n".join(row(kind, results[kind]) for kind in kinds if results[kind]))
     machine = f"{cpu_name()}, {os.cpu_count()} cores, one thread, Python {platform.python_version()}"
-    print(f"\n{machine}; {time.monotonic() - began:.0f} s in all.")
+    print(f"\nThe block alone took from {min(bare):.1f} to {max(bare):.1f} ms a step.")
+    print(f"{machine}; {time.monotonic() - began:.0f} s in all.")
 
 
 if __name__ == "__main__":
