@@ -1,9 +1,10 @@
 """Try the whole gate on true noise: the torch backend on this machine's CPU, with every setting at its default.
 
-    python benchmarks/torch_gate.py [--unchanged 30] [--slower 10]
+    python benchmarks/torch_gate.py [--ab] [--unchanged 30] [--slower 10]
 
 One baseline is made. Each trial is then a pytest run of its own, with its confirmation runs. The slower trials do
 1.5 times the work with the same kernels: the batch grows by half. They are spread among the unchanged ones.
+With --ab there is no baseline: each trial is `perfguard ab HEAD`, which alternates the old code and the new.
 Between trials the same block is timed with neither pytest nor a profiler, which shows the machine's own drift.
 """
 
@@ -27,8 +28,6 @@ from perfguard_ascend.frameworks.processors import cpu_name
 
 BATCH = 256
 TEST = """\
-import os
-
 import pytest
 import torch
 from torch import nn
@@ -38,23 +37,33 @@ from torch import nn
 def test_block(npu_profile):
     torch.manual_seed(0)
     block = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 1024), nn.GELU(), nn.Linear(1024, 512))
-    x = torch.randn(int(os.environ["BATCH"]), 512)
+    x = torch.randn({batch}, 512)
     with torch.no_grad():
         for _ in npu_profile.steps():
             x + block(x)
 """
+PYTEST = ("pytest", "--npuprof")
+AB = ("perfguard", "ab", "HEAD")
 
 
-def run_pytest(project, batch, *options):
+def commit(project):
+    (project / ".gitignore").write_text("report.json\n")
+    author = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@localhost")
+    for words in (("init", "-q"), ("add", "."), (*author, "commit", "-qm", "The block")):
+        subprocess.run(["git", *words], cwd=project, check=True)
+
+
+def gate(project, batch, *command):
     """Return the test's entry in the JSON report."""
+    (project / "test_block.py").write_text(TEST.format(batch=batch))
     report = project / "report.json"
     report.unlink(missing_ok=True)
     env = {name: value for name, value in os.environ.items() if name != "CI"}
-    env |= {"BATCH": str(batch), "OMP_NUM_THREADS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    argv = [sys.executable, "-m", "pytest", "-p", "npuprof", "--npuprof", "--npuprof-backend=torch"]
-    done = subprocess.run([*argv, f"--npuprof-report={report}", *options], cwd=project, env=env, capture_output=True)
+    env |= {"OMP_NUM_THREADS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    argv = [sys.executable, "-m", *command, "-p", "npuprof", "--npuprof-backend=torch", f"--npuprof-report={report}"]
+    done = subprocess.run(argv, cwd=project, env=env, capture_output=True)
     if not report.exists():
-        sys.exit(f"pytest wrote no report:\n{done.stdout.decode()}{done.stderr.decode()}")
+        sys.exit(f"The gate wrote no report:\n{done.stdout.decode()}{done.stderr.decode()}")
     (test,) = json.loads(report.read_text())["tests"]
     if test["verdict"] == "error":
         sys.exit(f"The measurement failed: {test['reason']}")
@@ -87,8 +96,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--unchanged", type=int, default=30, help="trials of the same code")
     parser.add_argument("--slower", type=int, default=10, help="trials of 1.5 times the work")
-    counts = parser.parse_args()
-    kinds = {"unchanged": (counts.unchanged, BATCH), "1.5 times the work": (counts.slower, BATCH * 3 // 2)}
+    parser.add_argument("--ab", action="store_true", help="alternate old and new code, with no baseline")
+    options = parser.parse_args()
+    kinds = {"unchanged": (options.unchanged, BATCH), "1.5 times the work": (options.slower, BATCH * 3 // 2)}
     order = sorted(((index + 0.5) / count, kind) for kind, (count, _) in kinds.items() for index in range(count))
 
     began = time.monotonic()
@@ -97,16 +107,17 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
         (project / "pytest.ini").write_text("[pytest]\n")
-        (project / "test_block.py").write_text(TEST)
-        run_pytest(project, BATCH, "--npuprof-update")
+        if options.ab:
+            (project / "test_block.py").write_text(TEST.format(batch=BATCH))
+            commit(project)
+        else:
+            gate(project, BATCH, *PYTEST, "--npuprof-update")
         for _, kind in order:
             bare.append(bare_step_ms())
-            results[kind].append(test := run_pytest(project, kinds[kind][1]))
+            results[kind].append(test := gate(project, kinds[kind][1], *(AB if options.ab else PYTEST)))
             print(f"{kind}: {test['verdict']} after {test['runs']} runs", file=sys.stderr)
 
-    print(
-        "| Code | Gate runs | Regressed | Inconclusive | Passed or improved | Processes each | Change in device time |"
-    )
+    print("| Code | Gate runs | Regressed | Inconclusive | Passed or improved | Runs each | Change in device time |")
     print("|---|---|---|---|---|---|---|")
     print("\n".join(row(kind, results[kind]) for kind in kinds if results[kind]))
     machine = f"{cpu_name()}, {os.cpu_count()} cores, one thread, Python {platform.python_version()}"
