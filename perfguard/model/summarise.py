@@ -69,12 +69,12 @@ def _with_events(rank: Rank, profile: Profile, number: int) -> Rank:
     if "syncs" in profile.tables:
         table = profile.tables["syncs"]
         counts, lines = events.count_syncs(table, as_integers(table["rank"].array) == number, steps)
-        found["sync_count"] = Metric(counts, "count", kind="event")
+        found["sync_count"] = Metric(counts, STEP_METRICS["sync_count"], kind="event")
         rank = replace(rank, syncs=lines)
     if "allocated" in profile.tables:
         table = profile.tables["allocated"]
         rows = as_integers(table["rank"].array) == number
-        found["peak_memory"] = Metric(events.peak_memory(table, rows, steps), "bytes", kind="step")
+        found["peak_memory"] = Metric(events.peak_memory(table, rows, steps), STEP_METRICS["peak_memory"], kind="step")
         rank = replace(rank, memory=events.memory_curve(table, rows))
     return replace(rank, metrics=rank.metrics | {name: metric for name, metric in found.items() if metric.values})
 
