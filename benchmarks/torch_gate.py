@@ -10,6 +10,7 @@ Between trials the same block is timed with neither pytest nor a profiler, which
 
 import argparse
 import collections
+import inspect
 import json
 import os
 import platform
@@ -33,17 +34,28 @@ import torch
 from torch import nn
 
 
+{workload}
+
 @pytest.mark.npu_profile
 def test_block(npu_profile):
-    torch.manual_seed(0)
-    block = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 1024), nn.GELU(), nn.Linear(1024, 512))
-    x = torch.randn({batch}, 512)
+    step = workload({batch})
     with torch.no_grad():
         for _ in npu_profile.steps():
-            x + block(x)
+            step()
 """
 PYTEST = ("pytest", "--npuprof")
 AB = ("perfguard", "ab", "HEAD")
+
+
+def workload(batch):
+    torch.manual_seed(0)
+    block = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 1024), nn.GELU(), nn.Linear(1024, 512))
+    x = torch.randn(batch, 512)
+    return lambda: x + block(x)
+
+
+def write_test(project, batch):
+    (project / "test_block.py").write_text(TEST.format(workload=inspect.getsource(workload), batch=batch))
 
 
 def commit(project):
@@ -55,7 +67,7 @@ def commit(project):
 
 def gate(project, batch, *command):
     """Return the test's entry in the JSON report."""
-    (project / "test_block.py").write_text(TEST.format(batch=batch))
+    write_test(project, batch)
     report = project / "report.json"
     report.unlink(missing_ok=True)
     env = {name: value for name, value in os.environ.items() if name != "CI"}
@@ -72,9 +84,7 @@ def gate(project, batch, *command):
 
 @torch.no_grad()
 def bare_step_ms():
-    block = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 1024), nn.GELU(), nn.Linear(1024, 512))
-    x = torch.randn(BATCH, 512)
-    return 1e3 * statistics.median(timeit.repeat(lambda: x + block(x), number=1, repeat=13)[3:])
+    return 1e3 * statistics.median(timeit.repeat(workload(BATCH), number=1, repeat=13)[3:])
 
 
 def row(label, tests):
@@ -108,7 +118,7 @@ def main():
         project = Path(folder)
         (project / "pytest.ini").write_text("[pytest]\n")
         if options.ab:
-            (project / "test_block.py").write_text(TEST.format(batch=BATCH))
+            write_test(project, BATCH)
             commit(project)
         else:
             gate(project, BATCH, *PYTEST, "--npuprof-update")
